@@ -1,0 +1,143 @@
+"""Loading a backbone, giving it LoRA, and running it under an attention pattern."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from cier.backbone.attention import IMPLEMENTATION, CachedRows, Pattern, attend_by_pattern
+from cier.errors import UserError
+from cier.pretrained import loading
+
+LoraTargets = Literal["query_key", "attention", "all_linear"]
+
+# GPT-2 and Phi-3 fuse their query, key and value projections into one.
+_QUERY_KEY = "q_proj|k_proj|c_attn|qkv_proj"
+_LORA_MODULES: dict[LoraTargets, str] = {
+    "query_key": rf".*\.({_QUERY_KEY})",
+    "attention": rf".*\.({_QUERY_KEY}|v_proj|o_proj|attn\.c_proj)",
+    "all_linear": "all-linear",
+}
+
+
+def load_causal_model(name: str, dtype: torch.dtype, layers: int | None = None) -> Any:
+    """The pretrained model with its usual attention, cut to its first `layers` if given."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with loading(name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if layers is not None:
+            config.num_hidden_layers = min(layers, config.num_hidden_layers)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name, config=config, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    if report["missing_keys"]:
+        raise UserError(
+            f"'{name}' lacks weights that a causal language model needs, such as "
+            f"{min(report['missing_keys'])}. Choose a Llama-style or GPT-2 model as the backbone."
+        )
+    return model
+
+
+class LanguageModel(nn.Module):
+    """A frozen causal model with a peft LoRA adapter."""
+
+    def __init__(self, model: Any, targets: LoraTargets, rank: int, alpha: float, dropout: float):
+        from peft import LoraConfig, get_peft_model
+        from transformers import AttentionInterface
+
+        super().__init__()
+        AttentionInterface.register(IMPLEMENTATION, attend_by_pattern)
+        self.model = model
+        self._switch_attention()
+        lora = LoraConfig(
+            r=rank,
+            lora_alpha=alpha,
+            lora_dropout=dropout,
+            target_modules=_LORA_MODULES[targets],
+            fan_in_fan_out=model.config.model_type == "gpt2",
+        )
+        # peft changes `model` in place. Its wrapper is kept out of the module tree, or every
+        # weight would be listed twice.
+        self._adapter: Any
+        try:
+            self.__dict__["_adapter"] = get_peft_model(model, lora)
+        except ValueError as error:
+            raise self._unsupported() from error
+
+    @property
+    def width(self) -> int:
+        return int(self.model.get_input_embeddings().embedding_dim)
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        embeddings: Tensor = self.model.get_input_embeddings()(tokens)
+        return embeddings
+
+    def forward(self, inputs: Tensor, pattern: Pattern) -> Tensor:
+        """The last hidden states for input embeddings [rows, tokens, width]."""
+        hidden: Tensor = self.model.base_model(
+            inputs_embeds=inputs.to(self.model.dtype),
+            position_ids=pattern.positions,
+            pattern=pattern,
+            use_cache=False,
+        ).last_hidden_state
+        return hidden
+
+    def extend(self, inputs: Tensor, cache: CachedRows) -> Tensor:
+        """Append inputs to the cached rows; the hidden state [rows, width] at their end."""
+        cache.grow(inputs.shape[1])
+        return self.forward(inputs, cache)[:, -1]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self.model.get_output_embeddings()(hidden)
+        return logits
+
+    def logits_of(self, hidden: Tensor, tokens: Tensor) -> Tensor:
+        """The logits of a few tokens only, in fp32: bf16 would make ratings visibly coarse."""
+        head = self.model.get_output_embeddings()
+        bias = None if head.bias is None else head.bias[tokens].float()
+        return nn.functional.linear(hidden.float(), head.weight[tokens].float(), bias)
+
+    def save_adapter(self, folder: Path) -> None:
+        # The word table is frozen; left to decide, peft asks the hub whether it changed.
+        self._adapter.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card
+
+    def load_adapter(self, folder: Path) -> None:
+        from peft import set_peft_model_state_dict
+        from safetensors.torch import load_file
+
+        set_peft_model_state_dict(self._adapter, load_file(folder / "adapter_model.safetensors"))
+
+    def merge_adapter(self) -> None:
+        """Fold LoRA into the frozen weights. The model can no longer be trained or saved."""
+        if self._adapter is not None:
+            self._adapter.merge_and_unload()
+            self._adapter = None
+
+    @torch.no_grad()
+    def _switch_attention(self) -> None:
+        """Take over attention, and refuse a model whose logits that would change."""
+        tokens = torch.arange(10, 16, device=self.device)[None]
+        expected = self.model.eval()(input_ids=tokens, use_cache=False).logits[0, -1].float()
+        self.model.set_attn_implementation(IMPLEMENTATION)
+        cache = CachedRows(tokens.shape[1], self.device)
+        try:
+            for part in self.embed(tokens).chunk(2, dim=1):
+                hidden = self.extend(part, cache)
+        except (TypeError, AttributeError, ValueError) as error:
+            raise self._unsupported() from error
+        tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.1
+        if not (self.logits(hidden)[0] - expected).norm() <= tolerance * expected.norm():
+            raise self._unsupported()
+
+    def _unsupported(self) -> UserError:
+        return UserError(
+            f"'{self.model.name_or_path}' is a {self.model.config.model_type} model, whose layers "
+            "CIER cannot run. Choose a Llama-style or GPT-2 model as the backbone."
+        )

@@ -1,0 +1,1 @@
+"""Datasets and predictions, and the files that hold them."""

@@ -1,0 +1,85 @@
+"""A dataset in memory, and the folder that stores one."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, get_args
+
+import polars as pl
+
+from cier.errors import UserError
+from cier.files import checked, read_manifest, staged, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+Part = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = get_args(Part)
+
+RECORD_COLUMNS = pl.Schema(
+    {
+        "user": pl.String(),
+        "item": pl.String(),
+        "rating": pl.Float64(),
+        "explanation": pl.String(),
+        "feature": pl.String(),
+    }
+)
+SPLIT_COLUMNS = pl.Schema({"split": pl.Int32(), "part": pl.Enum(PARTS), "row": pl.Int64()})
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Records as they were read: `data_checks` decides whether they are fit to train on."""
+
+    name: str
+    records: pl.DataFrame  # RECORD_COLUMNS
+    splits: pl.DataFrame  # SPLIT_COLUMNS; `row` counts the records from 0
+    synthetic: bool = False
+
+    @property
+    def split_numbers(self) -> list[int]:
+        return self.splits["split"].unique().sort().to_list()
+
+    def part(self, split: int, part: Part) -> pl.DataFrame:
+        return self.records[self.splits.filter(split=split, part=part)["row"]]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the contents, whatever file format they came from."""
+        digest = hashlib.sha256()
+        for table in (self.records, self.splits):
+            for rows in table.iter_slices(100_000):
+                digest.update(rows.write_csv(include_header=False).encode())
+        return digest.hexdigest()
+
+    def save(self, folder: Path) -> None:
+        with staged(folder) as temporary:
+            manifest = {"name": self.name, "synthetic": self.synthetic}
+            write_json(temporary / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+            self.records.write_parquet(temporary / "records.parquet")
+            self.splits.write_parquet(temporary / "splits.parquet")
+
+    @classmethod
+    def open(cls, folder: Path) -> "Dataset":
+        manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
+        try:
+            return cls(
+                manifest["name"],
+                _read_table(folder / "records.parquet", RECORD_COLUMNS),
+                _read_table(folder / "splits.parquet", SPLIT_COLUMNS),
+                manifest["synthetic"],
+            )
+        except (KeyError, pl.exceptions.PolarsError) as error:
+            raise UserError(f"The dataset in {folder} is damaged: {error}") from error
+
+
+def split_part(split: int, part: Part, rows: list[int]) -> pl.DataFrame:
+    """One part of one split, as rows of `Dataset.splits`."""
+    table = pl.DataFrame({"row": rows}, schema={"row": pl.Int64})
+    return table.select(split=pl.lit(split), part=pl.lit(part), row="row").cast(SPLIT_COLUMNS)
+
+
+def _read_table(path: Path, columns: pl.Schema) -> pl.DataFrame:
+    return pl.read_parquet(checked(path), glob=False).select(columns.names()).cast(columns)

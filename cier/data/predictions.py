@@ -1,0 +1,45 @@
+"""Predictions made by anything, checked and ready to score."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from cier.data.generated import read_generated
+from cier.data.tables import PLACE, has_header, numbers, read_table, require
+from cier.errors import UserError
+
+_SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    table: pl.DataFrame  # those of the scored columns that hold anything; no nulls
+    tokenised: bool = False  # whether the texts are to be split as they stand
+
+
+def read_predictions(path: Path) -> Predictions:
+    is_generated = path.suffix.lower() in (".txt", "") and not has_header(path, _SCORED_COLUMNS)
+    table = read_generated(path) if is_generated else read_table(path, _SCORED_COLUMNS)
+    if table.is_empty():
+        raise UserError(f"{path} has no rows.")
+    table = table.with_columns(pl.all().fill_null("").str.strip_chars())
+    # A model that gives no ratings, or no texts, may leave the column in place and empty.
+    unused = [name for name in table.columns if (table[name] == "").all() and not is_generated]
+    table = table.drop(unused)
+
+    if "rating" in table:
+        ratings = numbers(table, "rating", path)
+        require(table, ratings.is_between(1, 5), "rating", "from 1 to 5", path)
+        table = table.with_columns(ratings)
+    if "predicted_rating" in table:
+        table = table.with_columns(numbers(table, "predicted_rating", path))
+    for name in ("reference", "feature"):
+        if name in table:
+            require(table, table[name] != "", name, "given in every row", path)
+    if "explanation" not in table and not {"rating", "predicted_rating"} <= set(table.columns):
+        raise UserError(
+            f"{path} has nothing to score. It needs the column explanation, or both rating and "
+            f"predicted_rating. It has values for: {', '.join(table.columns[1:]) or 'none'}."
+        )
+    return Predictions(table.drop(PLACE), tokenised=is_generated)

@@ -1,0 +1,95 @@
+"""The published layout: `reviews.pickle` beside numbered folders of index files."""
+
+import pickle
+import re
+import reprlib
+from pathlib import Path
+from typing import Any, NoReturn
+
+import polars as pl
+
+from cier.data.dataset import PARTS, RECORD_COLUMNS, Dataset, split_part
+from cier.errors import UserError
+from cier.files import checked, read_text
+
+REVIEWS = "reviews.pickle"
+
+
+class _PlainDataUnpickler(pickle.Unpickler):
+    """A pickle can call only what it looks up here, so it can run nothing."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it refers to the Python object {module}.{name}")
+
+
+def read_published(folder: Path) -> Dataset:
+    numbered = [path for path in folder.iterdir() if re.fullmatch(r"[1-9][0-9]{0,5}", path.name)]
+    if not numbered:
+        raise UserError(
+            f"{folder} has no splits. Beside {REVIEWS} it needs folders 1, 2, ..., each with "
+            "train.index, validation.index and test.index."
+        )
+    parts = [
+        split_part(int(split.name), part, _read_index(split / f"{part}.index"))
+        for split in sorted(numbered, key=lambda path: int(path.name))
+        for part in PARTS
+    ]
+    return Dataset(folder.resolve().name, _read_reviews(folder / REVIEWS), pl.concat(parts))
+
+
+def _read_reviews(path: Path) -> pl.DataFrame:
+    with checked(path).open("rb") as file:
+        try:
+            reviews = _PlainDataUnpickler(file, encoding="utf-8").load()
+        except Exception as error:  # the pickle module documents no complete list
+            raise UserError(
+                f"{path} could not be read as plain data: {error}. Download it again, or save it "
+                "with only lists, dicts, tuples, strings and numbers."
+            ) from error
+    if not isinstance(reviews, list) or not reviews:
+        raise UserError(f"{path} must hold a list of reviews, not {reprlib.repr(reviews)}.")
+    for row, review in enumerate(reviews):
+        if not isinstance(review, dict):
+            raise UserError(f"Row {row} of {path} must be a dict, not {reprlib.repr(review)}.")
+    # What is missing or of the wrong kind becomes null, for the data checks to show.
+    templates = [_template(review.get("template")) for review in reviews]
+    columns = {
+        "user": [_identifier(review.get("user")) for review in reviews],
+        "item": [_identifier(review.get("item")) for review in reviews],
+        "rating": [_rating(review.get("rating")) for review in reviews],
+        "explanation": [_text(template[2]) for template in templates],
+        "feature": [_text(template[0]) for template in templates],
+    }
+    try:
+        return pl.DataFrame(columns, schema=RECORD_COLUMNS).fill_nan(None)
+    except UnicodeError as error:
+        raise UserError(f"{path} holds text that is not valid Unicode: {error}.") from error
+
+
+def _template(value: Any) -> Any:
+    """(feature, opinion word, sentence, sentiment)"""
+    return value if isinstance(value, tuple | list) and len(value) >= 3 else (None, None, None)
+
+
+def _identifier(value: Any) -> str | None:
+    return str(value) if type(value) in (str, int) else None
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _rating(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _read_index(path: Path) -> list[int]:
+    text = re.sub("[,;]", " ", read_text(path))
+    if stray := re.search(r"(?<!\S)(?!-?[0-9]{1,18}(?!\S))\S{1,30}", text):
+        raise UserError(
+            f"{path} holds '{stray[0]}'. It must hold only row numbers, separated by spaces."
+        )
+    return list(map(int, text.split()))

@@ -1,0 +1,60 @@
+"""Reading users' files, and writing ours whole or not at all."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cier.errors import UserError
+
+# Inputs are read into memory. The largest published dataset is a small fraction of this.
+MAX_FILE_BYTES = 4 * 2**30
+
+
+def checked(path: Path) -> Path:
+    """`path`, if it is a file of a size that we read."""
+    if not path.is_file():
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}. Check the path.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use fewer rows.")
+    return path
+
+
+def read_text(path: Path) -> str:
+    try:
+        return checked(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_manifest(path: Path, format_version: int) -> dict[str, Any]:
+    """The JSON that describes a folder of ours, without its format version."""
+    try:
+        manifest = dict(json.loads(read_text(path)))
+        found = int(manifest.pop("format_version"))
+    except (ValueError, TypeError, KeyError) as error:
+        raise UserError(f"{path} is damaged or was not written by cier.") from error
+    if found > format_version:
+        raise UserError(
+            f"{path} has format version {found}, and this release reads up to {format_version}. "
+            "Upgrade cier."
+        )
+    return manifest
+
+
+def write_json(path: Path, content: Any) -> None:
+    with staged(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield a temporary path for a file or folder, renamed to `destination` on success."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=destination.parent, prefix=".writing-") as scratch:
+        temporary = Path(scratch) / destination.name
+        yield temporary
+        temporary.replace(destination)

@@ -1,0 +1,1 @@
+"""Metrics of ratings, text and features, as the published results computed them."""

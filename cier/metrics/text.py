@@ -1,0 +1,93 @@
+"""BLEU, ROUGE and USR, in percent."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cier.metrics.words import Sentences
+
+
+class _Overlap(NamedTuple):
+    """How the n-grams of one order match."""
+
+    matched: int  # each counted at most as often as its reference has it
+    produced: int
+    mean_recall: float  # over rows, of distinct n-grams
+
+
+def text_metrics(references: Sentences, outputs: Sentences) -> dict[str, float]:
+    overlaps = list(_overlaps(references, outputs, highest_order=4))
+    reference_length = sum(map(len, references))
+    rows = zip(references, outputs, strict=True)
+    return {
+        "bleu1": 100 * _bleu(overlaps[:1], reference_length),
+        "bleu4": 100 * _bleu(overlaps, reference_length),
+        "rouge1": 100 * overlaps[0].mean_recall,
+        "rouge2": 100 * overlaps[1].mean_recall,
+        "rougeL": 100 * math.fsum(_rouge_l(*row) for row in rows) / len(outputs),
+    }
+
+
+def unique_sentence_ratio(outputs: Sentences) -> float:
+    return 100 * len(set(map(tuple, outputs))) / len(outputs)
+
+
+def _overlaps(references: Sentences, outputs: Sentences, highest_order: int) -> Iterator[_Overlap]:
+    """Match all rows at once, by giving each (row, n-gram) a number."""
+    rows = len(references)
+    sentences = [*references, *outputs]
+    lengths = np.fromiter(map(len, sentences), dtype=np.int64)
+    numbers = {word: n for n, word in enumerate(dict.fromkeys(chain.from_iterable(sentences)))}
+    words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), dtype=np.int64)
+    sentence = np.repeat(np.arange(2 * rows), lengths)
+    ends = lengths.cumsum()[sentence]
+
+    starts: NDArray[np.int64] = np.arange(len(words))
+    grams = sentence % rows  # the empty n-gram of each row
+    row_of_gram = np.arange(rows)
+    for order in range(1, highest_order + 1):
+        fits = starts + order <= ends[starts]
+        starts = starts[fits]
+        extended = grams[fits] * len(numbers) + words[starts + order - 1]
+        distinct, grams = np.unique(extended, return_inverse=True)
+        row_of_gram = row_of_gram[distinct // len(numbers)]
+        is_output = sentence[starts] >= rows
+        wanted = np.bincount(grams[~is_output], minlength=len(distinct))
+        produced = np.bincount(grams[is_output], minlength=len(distinct))
+        matched = np.minimum(wanted, produced)
+        found_by_row = np.bincount(row_of_gram[matched > 0], minlength=rows)
+        wanted_by_row = np.bincount(row_of_gram[wanted > 0], minlength=rows)
+        recall = found_by_row / wanted_by_row.clip(min=1)
+        yield _Overlap(int(matched.sum()), int(produced.sum()), float(recall.mean()))
+
+
+def _bleu(overlaps: Sequence[_Overlap], reference_length: int) -> float:
+    if any(overlap.matched == 0 for overlap in overlaps):
+        return 0.0
+    log_precision = sum(math.log(each.matched / each.produced) for each in overlaps) / len(overlaps)
+    log_brevity = min(0.0, 1 - reference_length / overlaps[0].produced)
+    return math.exp(log_precision + log_brevity)
+
+
+def _rouge_l(reference: Sequence[str], output: Sequence[str]) -> float:
+    common = common_subsequence_length(reference, output)
+    if common == 0:
+        return 0.0
+    precision, recall = common / len(output), common / len(reference)
+    return precision * recall * (precision**2 + recall**2) / (precision**3 + recall**3)
+
+
+def common_subsequence_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """The usual table, with each of its rows held in the bits of one integer."""
+    places: dict[str, int] = {}
+    for place, word in enumerate(first):
+        places[word] = places.get(word, 0) | 1 << place
+    unmatched = everything = (1 << len(first)) - 1
+    for word in second:
+        if hits := unmatched & places.get(word, 0):
+            unmatched = ((unmatched + hits) | (unmatched - hits)) & everything
+    return len(first) - unmatched.bit_count()

@@ -1,0 +1,308 @@
+"""CIER (Liu et al., AAAI 2025): predict the rating, then write the explanation from it.
+
+Equation numbers are the paper's.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, pad
+
+from cier.backbone.attention import CachedRows, PackedRows
+from cier.backbone.language_model import LanguageModel, LoraTargets, load_causal_model
+from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
+from cier.decoding import DecodingState
+from cier.models.base import (
+    UNSEEN,
+    Dimensions,
+    Examples,
+    Loss,
+    ModelConfig,
+    Pairs,
+    Probability,
+    Recommender,
+    Rows,
+)
+from cier.pretrained import load_tokenizer, revision
+
+
+class CierConfig(ModelConfig):
+    """The defaults are the published settings."""
+
+    backbone: str = "openlm-research/open_llama_7b_v2"
+    backbone_layers: PositiveInt | None = None  # keep only the first layers
+    lora_targets: LoraTargets = "query_key"
+    lora_rank: PositiveInt = 4
+    lora_alpha: PositiveInt = 32
+    lora_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    lora_learning_rate: NonNegativeFloat = 1e-4
+    id_width: PositiveInt = 1024
+    id_init_gain: PositiveFloat = 1.0  # of the ID tables' Xavier initialisation
+    id_learning_rate: NonNegativeFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.01
+    rating_weight: NonNegativeFloat = 0.1  # lambda
+    smoothing_probability: Probability = 0.2  # gamma
+    epochs: PositiveInt = 3
+    patience: PositiveInt = 1
+    batch_size: PositiveInt = 64
+    inference_batch_size: PositiveInt = 64
+    max_gradient_norm: PositiveFloat = 1.0
+
+
+def rating_distribution(ratings: Tensor) -> Tensor:
+    """[rows, 5]: one-hot for a whole rating, split between its neighbours for a fractional one."""
+    return (1 - (ratings[:, None] - torch.arange(1, 6, device=ratings.device)).abs()).clamp(min=0)
+
+
+def expected_rating(distribution: Tensor) -> Tensor:
+    """Equation 2."""
+    return distribution @ torch.arange(1.0, 6.0, device=distribution.device)
+
+
+def soft_rating_embedding(distribution: Tensor, verbalizer_embeddings: Tensor) -> Tensor:
+    """SR2WE, equation 3."""
+    return distribution @ verbalizer_embeddings.float()
+
+
+def smooth_ratings(distribution: Tensor, probability: float, generator: torch.Generator) -> Tensor:
+    """Equation 5 with two neighbours, so only for ratings from 2 to 4."""
+    draw, share = torch.rand(2, len(distribution), 1, generator=generator)
+    has_neighbours = (distribution[:, [0, 4]] == 0).all(dim=1, keepdim=True)
+    alpha = share * 2 / 3 * ((draw < probability) & has_neighbours)
+    neighbours = distribution.roll(1, dims=1) + distribution.roll(-1, dims=1)
+    return (1 - alpha) * distribution + alpha / 2 * neighbours
+
+
+def explanation_probability(step: int, steps: int) -> float:
+    """The curriculum, equation 6."""
+    return step / steps
+
+
+@dataclass(frozen=True)
+class Batch:
+    pairs: Pairs
+    rating_target: Tensor  # [rows, 5]
+    rating_input: Tensor  # [rows, 5]: the target, perhaps smoothed
+    explains: Tensor  # [rows]: true for the explanation task, false for the keyword task
+    target: Tensor  # [rows, max_tokens], filled up with NO_TOKEN
+
+
+class IdEmbedding(nn.Module):
+    """A table of users or items, and its map to the backbone's width."""
+
+    def __init__(self, count: int, config: CierConfig, backbone_width: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(count, config.id_width)
+        self.projection = nn.Linear(config.id_width, backbone_width)
+        nn.init.xavier_uniform_(self.table.weight, gain=config.id_init_gain)
+        nn.init.xavier_uniform_(self.projection.weight)
+
+    def forward(self, idx: Tensor) -> Tensor:
+        device = self.table.weight.device
+        vectors = self.table(idx.clamp(min=0).to(device))
+        unseen = idx == UNSEEN
+        if unseen.any():
+            # The average user or item: a row that was never trained would be noise.
+            vectors = torch.where(unseen[:, None].to(device), self.table.weight.mean(0), vectors)
+        projected: Tensor = self.projection(vectors)
+        return projected
+
+
+@dataclass
+class Explaining:
+    """The decoder's view of CIER."""
+
+    language_model: LanguageModel
+    cache: CachedRows
+    logits: Tensor
+
+    def step(self, tokens: Tensor) -> None:
+        hidden = self.language_model.extend(self.language_model.embed(tokens[:, None]), self.cache)
+        self.logits = self.language_model.logits(hidden)
+
+    def keep(self, rows: Tensor) -> None:
+        self.cache.keep(rows)
+
+
+_SMALL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
+
+
+class Cier(Recommender):
+    presets: ClassVar[dict[str, ModelConfig]] = {
+        "paper": CierConfig(),
+        "small": CierConfig(backbone=_SMALL_BACKBONE),
+        "smoke": CierConfig(
+            backbone=_SMALL_BACKBONE, backbone_layers=2, id_width=32, epochs=2, batch_size=16
+        ),
+    }
+    config: CierConfig
+    verbalizer: Tensor
+
+    def __init__(self, config: CierConfig, dimensions: Dimensions, dtype: torch.dtype) -> None:
+        super().__init__(config, dimensions, dtype)
+        self.tokenizer = load_tokenizer(config.backbone)
+        self.prompt = build_prompt(self.tokenizer)
+        self.eos = self.prompt.eos
+        self.language_model = LanguageModel(
+            load_causal_model(config.backbone, dtype, config.backbone_layers),
+            config.lora_targets,
+            config.lora_rank,
+            config.lora_alpha,
+            config.lora_dropout,
+        )
+        width = self.language_model.width
+        self.ids = nn.ModuleDict(
+            {
+                "user": IdEmbedding(dimensions.users, config, width),
+                "item": IdEmbedding(dimensions.items, config, width),
+            }
+        )
+        self.register_buffer("verbalizer", torch.tensor(self.prompt.verbalizer), persistent=False)
+
+    def encode(self, examples: Examples) -> Rows:
+        limit = self.dimensions.max_tokens
+        return {
+            "user_idx": examples.pairs.user_idx,
+            "item_idx": examples.pairs.item_idx,
+            "rating": examples.ratings,
+            "explanation": encode_targets(self.tokenizer, examples.explanations, limit),
+            "keyword": encode_targets(self.tokenizer, examples.features, limit),
+        }
+
+    def training_batch(
+        self, rows: Rows, step: int, steps: int, generator: torch.Generator
+    ) -> Batch:
+        rating = rating_distribution(rows["rating"])
+        draw = torch.rand(len(rating), generator=generator)
+        explains = draw < explanation_probability(step, steps)  # equation 7
+        return Batch(
+            Pairs(rows["user_idx"], rows["item_idx"]),
+            rating_target=rating,
+            rating_input=smooth_ratings(rating, self.config.smoothing_probability, generator),
+            explains=explains,
+            target=torch.where(explains[:, None], rows["explanation"], rows["keyword"]).long(),
+        )
+
+    def validation_batch(self, rows: Rows) -> Batch:
+        rating = rating_distribution(rows["rating"])
+        explains = torch.ones(len(rating), dtype=torch.bool)
+        pairs = Pairs(rows["user_idx"], rows["item_idx"])
+        return Batch(pairs, rating, rating, explains, rows["explanation"].long())
+
+    def forward(self, batch: Batch) -> dict[str, Loss]:
+        """Both losses from one packed sequence. The layout is worked out on the CPU."""
+        model, device = self.language_model, self.language_model.device
+        tokens, is_target = self._task_and_target(batch)
+        question = self._rating_question(batch.pairs)
+        # The input at column c predicts tokens[:, c], so a row's last token is never fed in.
+        answer = self._from_rating(batch.rating_input, tokens[:, :-1].clamp(min=0))
+        asked = question.shape[1]
+        real = pad(tokens != NO_TOKEN, (asked, 0), value=True)
+        layout = PackedRows(len(self.prompt.instruction), real, device)
+        rows = layout.pack(torch.cat([question, answer], dim=1))
+        hidden = model(torch.cat([self._words(self.prompt.instruction), rows])[None], layout)[0]
+
+        at_rating = layout.index[:, asked - 1].to(device)
+        at_targets = layout.index[:, asked:][is_target].to(device)
+        rating_logits = model.logits_of(hidden[at_rating], self.verbalizer)
+        text_logits = model.logits(hidden[at_targets]).float()
+        rating = cross_entropy(rating_logits, batch.rating_target.to(device), reduction="sum")
+        text = cross_entropy(text_logits, tokens[is_target].to(device), reduction="sum")
+        return {
+            # Equation 9, but a mean over tokens rather than sentences, as in the authors' code.
+            "text": Loss(text, len(at_targets)),
+            "rating": Loss(rating, len(at_rating), self.config.rating_weight),  # equation 8
+        }
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
+        groups = [
+            {"params": list(self.ids.parameters()), "lr": self.config.id_learning_rate},
+            {"params": lora, "lr": self.config.lora_learning_rate},
+        ]
+        return torch.optim.AdamW(groups, weight_decay=self.config.weight_decay, fused=True)
+
+    @torch.no_grad()
+    def prepare_inference(self) -> None:
+        super().prepare_inference()
+        self.language_model.merge_adapter()
+        instruction = self._words(self.prompt.instruction)
+        self._instruction = CachedRows(len(instruction), self.language_model.device)
+        self.language_model.extend(instruction[None], self._instruction)
+
+    def rate(self, pairs: Pairs) -> Tensor:
+        return expected_rating(self._predict_distribution(pairs, more_tokens=0)[0])
+
+    def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
+        task = torch.tensor(self.prompt.explanation_task).expand(len(pairs), -1)
+        more_tokens = task.shape[1] + self.dimensions.max_tokens
+        predicted, cache = self._predict_distribution(pairs, more_tokens)
+        fed = predicted if ratings is None else rating_distribution(ratings)
+        hidden = self.language_model.extend(self._from_rating(fed, task), cache)  # equation 4
+        state = Explaining(self.language_model, cache, self.language_model.logits(hidden))
+        return expected_rating(predicted), state
+
+    def texts(self, sentences: list[list[int]]) -> list[str]:
+        texts = self.tokenizer.batch_decode(
+            sentences, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return [text.strip() for text in texts]
+
+    def save_weights(self, folder: Path) -> None:
+        self.language_model.save_adapter(folder / "adapter")
+        # Copies, since under ZeRO the tables are views of one flat buffer.
+        weights = {name: weight.clone() for name, weight in self.ids.state_dict().items()}
+        save_file(weights, folder / "ids.safetensors")
+
+    def load_weights(self, folder: Path) -> None:
+        self.language_model.load_adapter(folder / "adapter")
+        self.ids.load_state_dict(load_file(folder / "ids.safetensors"))
+
+    def provenance(self) -> dict[str, str]:
+        return {"backbone_revision": revision(self.config.backbone)}
+
+    def _predict_distribution(self, pairs: Pairs, more_tokens: int) -> tuple[Tensor, CachedRows]:
+        """Equation 1, and the cache that the explanation continues from."""
+        question = self._rating_question(pairs)
+        cache = self._instruction.fork(len(pairs), question.shape[1] + more_tokens)
+        hidden = self.language_model.extend(question, cache)
+        return self.language_model.logits_of(hidden, self.verbalizer).softmax(dim=-1), cache
+
+    def _words(self, tokens: list[int] | Tensor) -> Tensor:
+        return self.language_model.embed(torch.as_tensor(tokens).to(self.verbalizer.device)).float()
+
+    def _rating_question(self, pairs: Pairs) -> Tensor:
+        """[rows, tokens, width], from the user to the position that predicts the rating."""
+        parts = [
+            self.ids["user"](pairs.user_idx)[:, None],
+            self._words(self.prompt.before_item).expand(len(pairs), -1, -1),
+            self.ids["item"](pairs.item_idx)[:, None],
+            self._words(self.prompt.before_rating).expand(len(pairs), -1, -1),
+        ]
+        return torch.cat(parts, dim=1)
+
+    def _from_rating(self, distribution: Tensor, tokens: Tensor) -> Tensor:
+        """[rows, 1 + tokens, width]: the soft rating and the words after it."""
+        digits = self._words(self.verbalizer)
+        rating = soft_rating_embedding(distribution.to(digits.device), digits)
+        return torch.cat([rating[:, None], self._words(tokens)], dim=1)
+
+    def _task_and_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each row's tokens after the rating, and which of them are its target."""
+        tasks = (self.prompt.keyword_task, self.prompt.explanation_task)  # may differ in length
+        width = max(map(len, tasks)) + batch.target.shape[1]
+        tokens = torch.full((len(batch.target), width), NO_TOKEN)
+        is_target = torch.zeros_like(tokens, dtype=torch.bool)
+        for task, rows in zip(tasks, (~batch.explains, batch.explains), strict=True):
+            target = batch.target[rows]
+            columns = slice(len(task), len(task) + target.shape[1])
+            tokens[rows, : len(task)] = torch.tensor(task)
+            tokens[rows, columns] = target
+            is_target[rows, columns] = target != NO_TOKEN
+        used = (tokens != NO_TOKEN).any(dim=0)
+        return tokens[:, used], is_target[:, used]

@@ -1,0 +1,75 @@
+"""Loading by hub name or folder, with failures that name the fix."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cier.errors import UserError
+
+# Bounds the memory of the tokenizer's per-text results.
+_TEXTS_AT_ONCE = 20_000
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Load quietly: transformers' bars and reports would break up our own progress."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Could not load '{name}': {reason}\nGive a Hugging Face model name or the folder of a "
+            "saved model. The first use of a name needs the network, and a gated model needs "
+            "`hf auth login`."
+        ) from error
+
+
+@cache
+def load_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with loading(name):
+        # A review that spells out a special token, such as `</s>`, stays text.
+        return AutoTokenizer.from_pretrained(
+            name, split_special_tokens=True, trust_remote_code=False
+        )
+
+
+def revision(name: str) -> str:
+    """The hub commit of a model that has been loaded, or "local" for a folder."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    return Path(cached).parent.name if isinstance(cached, str) else "local"
+
+
+def _encodings(tokenizer: Any, texts: Sequence[str], limit: int) -> Iterator[Any]:
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        chunk = list(texts[start : start + _TEXTS_AT_ONCE])
+        tokenizer.truncation_side = "right"
+        yield from tokenizer(
+            chunk,
+            add_special_tokens=False,
+            truncation=True,
+            max_length=limit,
+            return_attention_mask=False,
+        ).encodings
+
+
+def first_tokens(tokenizer: Any, texts: Sequence[str], limit: int) -> Iterator[list[int]]:
+    """The ids of each text's first `limit` tokens."""
+    return (encoding.ids for encoding in _encodings(tokenizer, texts, limit))
+
+
+def cut_texts(tokenizer: Any, texts: Sequence[str], limit: int) -> list[str]:
+    """Each text up to the end of its token number `limit`, otherwise unchanged."""
+    return [
+        text[: encoding.offsets[limit - 1][1]] if len(encoding) > limit else text
+        for text, encoding in zip(texts, _encodings(tokenizer, texts, limit + 1), strict=True)
+    ]

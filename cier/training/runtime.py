@@ -1,0 +1,40 @@
+"""Where and how a model runs, kept apart from its hyperparameters."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+
+from cier.config import Config
+from cier.errors import UserError
+
+
+class Runtime(Config):
+    engine: Literal["deepspeed", "torch"] = "deepspeed"
+    zero_stage: Annotated[int, Field(ge=1, le=2)] = 2
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    def resolved(self) -> "Runtime":
+        """These settings with each `auto` decided for this machine."""
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise UserError("device=cuda was set, but PyTorch finds no GPU. Use device=auto.")
+        device, precision = self.device, self.precision
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if precision == "auto":
+            precision = "bf16" if has_fast_bf16(device) else "fp32"
+        return self.model_copy(update={"device": device, "precision": precision})
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the frozen weights. Trained weights and their optimizer are always fp32."""
+        return torch.bfloat16 if self.resolved().precision == "bf16" else torch.float32
+
+
+def has_fast_bf16(device: str) -> bool:
+    """Without instructions for it, bf16 is emulated and many times slower than fp32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,1 @@
+"""Presets, DeepSpeed settings and the local stack."""

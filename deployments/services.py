@@ -1,0 +1,65 @@
+"""Programs that `cier up` starts, watches and stops."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+
+from cier.errors import UserError
+from deployments.home import home
+
+_START_SECONDS = 180
+_STOP_SECONDS = 20
+
+
+class Service:
+    """A Python module run as a program, with its output in a log file."""
+
+    def __init__(self, name: str, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+        self.name = name
+        self.log = home("logs") / f"{name.lower().replace(' ', '-')}.log"
+        with self.log.open("w") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", *arguments],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                # Out of Ctrl-C's reach, so that the worker can be stopped before its server.
+                start_new_session=True,
+            )
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not ready():
+            self.check_running()
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not ready within {_START_SECONDS} s")
+            time.sleep(0.2)
+
+    def check_running(self) -> None:
+        if self.process.poll():
+            raise self._failure(f"ended with status {self.process.returncode}")
+
+    def stop(self) -> None:
+        """Ask it to stop, then end whatever is left of it and of what it started."""
+        if self.process.poll() is not None:
+            return
+        root = psutil.Process(self.process.pid)
+        family = [root, *root.children(recursive=True)]
+        self.process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(_STOP_SECONDS)
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    end(member)
+            _, family = psutil.wait_procs(family, timeout=5)
+
+    def _failure(self, what: str) -> UserError:
+        ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
+        return UserError(f"The {self.name} {what}. Its log, {self.log}, ends:\n{ending}")

@@ -1,0 +1,61 @@
+"""Messages and progress, on standard error and in the log of the Prefect run."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bars
+
+from cier.progress import Listener, Progress
+
+_SECONDS_BETWEEN_LINES = 15
+
+_console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+@contextmanager
+def showing_progress(label: str, log: Callable[[str], None] | None = None) -> Iterator[Listener]:
+    """A live bar on a terminal; otherwise, and for `log`, a line now and then."""
+    bars = Bars(
+        BarColumn(20),
+        TextColumn("{task.description}", markup=False),
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not _console.is_terminal,
+    )
+    bar = bars.add_task(label, total=None)
+    starts: dict[str, tuple[float, int]] = {}  # each stage's first report: the time, the work done
+    last_line = -float("inf")
+
+    def listen(progress: Progress) -> None:
+        nonlocal last_line
+        now = time.monotonic()
+        if progress.done == 0 or progress.stage not in starts:
+            starts[progress.stage] = now, progress.done
+        since, done_then = starts[progress.stage]
+        text = f"{label}: {progress.stage} {progress.done:,}/{progress.total:,}"
+        if progress.done > done_then:
+            pace = (now - since) / (progress.done - done_then)
+            text += f", {clock(pace * (progress.total - progress.done))} remaining"
+            if now - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line = now
+                if log:
+                    log(text)
+                if not _console.is_terminal:
+                    say(text)
+        bars.update(bar, description=text, completed=progress.done, total=progress.total)
+
+    with bars:
+        yield listen

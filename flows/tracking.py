@@ -1,0 +1,134 @@
+"""Runs in MLflow."""
+
+import logging
+import os
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+
+from cier.errors import UserError
+from cier.progress import Progress
+from deployments import addresses
+from deployments.home import home
+
+_EXPERIMENT = "cier"
+_LIBRARIES = "cier torch transformers tokenizers peft deepspeed prefect mlflow great-expectations"
+_SECONDS_BETWEEN_WRITES = 10
+
+
+def versions() -> dict[str, str]:
+    libraries = {f"version.{name}": version(name) for name in _LIBRARIES.split()}
+    return {"version.python": platform.python_version(), **libraries}
+
+
+class Tracker:
+    def __init__(self) -> None:
+        uri = addresses.tracking_uri()
+        if addresses.is_http(uri) and not addresses.answers(uri):
+            # MLflow itself would retry for minutes.
+            raise UserError(
+                f"No MLflow server answers at {addresses.without_credentials(uri)}. Start it, or "
+                "unset MLFLOW_TRACKING_URI to use the embedded store."
+            )
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        # It would print each run's address to standard output.
+        os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
+        # Processes that open a new database together race on its migration.
+        with FileLock(home("mlflow") / "open.lock"):
+            try:
+                self.client = MlflowClient(uri)
+                self.experiment_id = self._experiment(serves_artifacts=addresses.is_http(uri))
+            except MlflowException as error:
+                raise UserError(
+                    f"MLflow could not open its store. Check MLFLOW_TRACKING_URI. {error.message}"
+                ) from error
+
+    def _experiment(self, serves_artifacts: bool) -> str:
+        found = self.client.get_experiment_by_name(_EXPERIMENT)
+        if found is None:
+            artifacts = None if serves_artifacts else (home("mlflow") / "artifacts").as_uri()
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on runs
+            return str(self.client.create_experiment(_EXPERIMENT, artifacts, kind))
+        if found.lifecycle_stage != "active":
+            raise UserError(
+                f"The MLflow experiment '{_EXPERIMENT}' was deleted. Bring it back with `mlflow "
+                f"experiments restore --experiment-id {found.experiment_id}`."
+            )
+        return str(found.experiment_id)
+
+    @contextmanager
+    def run(
+        self, name: str, tags: Mapping[str, str], parent: "Run | None" = None
+    ) -> Iterator["Run"]:
+        tags = {**tags, **({MLFLOW_PARENT_RUN_ID: parent.id} if parent else {})}
+        created = self.client.create_run(self.experiment_id, tags=tags, run_name=name)
+        run = Run(self.client, self.experiment_id, created.info.run_id)
+        status = "KILLED"
+        try:
+            yield run
+            status = "FINISHED"
+        except Exception as error:
+            status = "FAILED"
+            self.client.set_tag(run.id, "error", str(error)[-2000:])
+            raise
+        finally:
+            run.flush()
+            self.client.set_terminated(run.id, status)
+
+
+class Run:
+    def __init__(self, client: MlflowClient, experiment_id: str, run_id: str) -> None:
+        self.id = run_id
+        self.url = f"{addresses.mlflow_ui()}/#/experiments/{experiment_id}/runs/{run_id}"
+        self._client = client
+        self._unwritten: list[Metric] = []
+        self._written_at = time.monotonic()
+
+    def log_parameters(self, parameters: Mapping[str, Any]) -> None:
+        self._client.log_batch(self.id, params=[Param(k, str(v)) for k, v in parameters.items()])
+
+    def log_metrics(self, metrics: Mapping[str, float]) -> None:
+        self._hold(metrics, step=0)
+        self.flush()
+
+    def log_curves(self, progress: Progress) -> None:
+        """Written in batches, since a write can take longer than a training step."""
+        self._hold(progress.curves, progress.step)
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unwritten:
+            self._client.log_batch(self.id, metrics=self._unwritten)
+        self._unwritten, self._written_at = [], time.monotonic()
+
+    def log_path(self, path: Path) -> None:
+        """A file or a folder, under its own name."""
+        if path.is_dir():
+            self._client.log_artifacts(self.id, str(path), path.name)
+        else:
+            self._client.log_artifact(self.id, str(path))
+
+    def log_json(self, name: str, content: dict[str, Any]) -> None:
+        self._client.log_dict(self.id, content, name)
+
+    def log_text(self, name: str, text: str) -> None:
+        self._client.log_text(self.id, text, name)
+
+    def log_table(self, name: str, table: pl.DataFrame) -> None:
+        self._client.log_table(self.id, table.to_pandas(), name)
+
+    def _hold(self, metrics: Mapping[str, float], step: int) -> None:
+        now = int(time.time() * 1000)
+        self._unwritten += [Metric(name, value, now, step) for name, value in metrics.items()]

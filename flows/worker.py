@@ -1,0 +1,103 @@
+"""The process that trains and infers.
+
+DeepSpeed keeps process-wide state and prints to standard output, and a kill for lack of memory
+should leave the flow alive to report it. So jobs run here, one after another.
+"""
+
+import gc
+import signal
+import subprocess
+import sys
+import traceback
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from cier.errors import UserError
+from cier.progress import Listener, Progress
+
+if TYPE_CHECKING:
+    from cier.job import Job, Outcome
+
+
+class Worker:
+    """Starts at once, so that its slow imports overlap the flow's first tasks."""
+
+    def __init__(self, log: Path) -> None:
+        self.log = log
+        self._start()
+
+    def run(self, job: "Job", stage: Literal["train", "infer"], listener: Listener) -> "Outcome":
+        if self._process.poll() is not None:
+            self._start()
+        try:
+            self._connection.send((job, stage))
+            while isinstance(message := self._connection.recv(), Progress):
+                listener(message)
+        except (EOFError, ConnectionResetError, BrokenPipeError):
+            raise self._death() from None
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(message, Exception):
+            self.close()  # the next job gets a clean process
+            raise message
+        outcome: Outcome = message
+        return outcome
+
+    def close(self) -> None:
+        self._connection.close()
+        self._process.kill()
+        self._process.wait()
+
+    def _start(self) -> None:
+        self._connection, theirs = Pipe()
+        with theirs, self.log.open("a") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+
+    def _death(self) -> UserError:
+        status = self._process.wait()
+        if status == -signal.SIGKILL:
+            return UserError(
+                "The training process was killed, which usually means that memory ran out. Lower "
+                "batch_size or inference_batch_size, or choose a smaller preset."
+            )
+        return UserError(f"The training process ended with status {status}. See {self.log}.")
+
+
+def _serve(connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the flow decides what Ctrl-C ends
+    import peft  # noqa: F401 (the slowest import, made while the flow is still validating)
+    import torch
+
+    current = None
+    while True:
+        job, stage = connection.recv()
+        if job != current:
+            current = job
+            gc.collect()  # the last job's backbone goes before the next one's comes
+            torch.cuda.empty_cache()
+        try:
+            reply = getattr(current, stage)(connection.send)
+        except UserError as error:
+            reply = error
+        except torch.OutOfMemoryError:
+            reply = UserError(
+                "The GPU ran out of memory. Lower batch_size or inference_batch_size, or choose a "
+                "smaller preset."
+            )
+        except Exception:
+            # As text: a library's own exception may not survive pickling.
+            reply = RuntimeError(f"The {stage} stage failed.\n{traceback.format_exc()}")
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    # When the flow is gone the connection fails, at the next report at the latest.
+    _serve(Connection(int(sys.argv[1])))
