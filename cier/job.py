@@ -58,8 +58,8 @@ class Job:
         model = model_class(self.model)(self.config, dimensions, runtime.dtype).to(runtime.device)
         with open_engine(model, runtime, self.deepspeed_settings) as engine:
             started = time.perf_counter()
-            examples = _examples(training, ids), _examples(validation, ids)
-            result = fit(model, engine, *examples, self.seed, listener)
+            parts = examples(training, ids), examples(validation, ids)
+            result = fit(model, engine, *parts, self.seed, listener)
             seconds = time.perf_counter() - started
         self._trained = TrainedModel(self.model, model, ids)
         self._trained.save(self.folder / "model")
@@ -104,7 +104,7 @@ class Job:
         return rows[sorted(random.Random(self.split).sample(range(len(rows)), cap))]
 
 
-def _examples(rows: pl.DataFrame, ids: KnownIds) -> Examples:
+def examples(rows: pl.DataFrame, ids: KnownIds) -> Examples:
     return Examples(
         ids.pairs(rows["user"], rows["item"]),
         torch.tensor(rows["rating"].to_list(), dtype=torch.float32),

@@ -18,7 +18,8 @@ _INSTRUCTION = (
     "Predict the rating that the user gives the item, then write an explanation or a keyword for "
     "it. The rating from the user"
 )
-_BEFORE_ITEM = " for item"
+# The item stands where a noun would, which a pretrained model already tends to name again.
+_BEFORE_ITEM = " for the"
 _BEFORE_RATING = " is"
 _BEFORE_TARGET = ' with {task} "'
 
@@ -78,6 +79,11 @@ def encode_targets(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Ten
     row_of = {text: row for row, text in enumerate(dict.fromkeys(texts))}
     distinct = np.full((len(row_of), max_tokens + 1), NO_TOKEN, dtype=np.int32)
     eos = tokenizer.eos_token_id
-    for row, ids in enumerate(first_tokens(tokenizer, list(row_of), max_tokens)):
+    # A word should be the same token as a keyword and inside a sentence. SentencePiece sees to that
+    # with a leading space of its own; without one, SmolLM2 spells "guitar" in three tokens.
+    alone, spaced = tokenizer(["the", " the"], add_special_tokens=False)["input_ids"]
+    space = " " if spaced != alone and len(spaced) == 1 else ""
+    spelt = [space + text for text in row_of]
+    for row, ids in enumerate(first_tokens(tokenizer, spelt, max_tokens)):
         distinct[row, : len(ids) + 1] = [*ids, eos]
     return torch.from_numpy(distinct[[row_of[text] for text in texts], :max_tokens])

@@ -12,7 +12,8 @@ from cier.errors import UserError
 from cier.files import checked, read_manifest, staged, write_json
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+_MANIFEST = "manifest.json"
+RECORDS = "records.parquet"
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -57,17 +58,17 @@ class Dataset:
     def save(self, folder: Path) -> None:
         with staged(folder) as temporary:
             manifest = {"name": self.name, "synthetic": self.synthetic}
-            write_json(temporary / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
-            self.records.write_parquet(temporary / "records.parquet")
+            write_json(temporary / _MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+            self.records.write_parquet(temporary / RECORDS)
             self.splits.write_parquet(temporary / "splits.parquet")
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
-        manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
+        manifest = read_manifest(folder / _MANIFEST, FORMAT_VERSION)
         try:
             return cls(
                 manifest["name"],
-                _read_table(folder / "records.parquet", RECORD_COLUMNS),
+                _read_table(folder / RECORDS, RECORD_COLUMNS),
                 _read_table(folder / "splits.parquet", SPLIT_COLUMNS),
                 manifest["synthetic"],
             )

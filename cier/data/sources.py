@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from cier.data.dataset import MANIFEST, Dataset
+from cier.data.dataset import RECORDS, Dataset
 from cier.data.published import REVIEWS, read_published
 from cier.data.sample import SAMPLE_NAME, synthetic_sample
 from cier.errors import UserError
@@ -54,4 +54,4 @@ def find_datasets(root: Path) -> list[str]:
 
 
 def _is_dataset(folder: Path) -> bool:
-    return (folder / REVIEWS).is_file() or (folder / MANIFEST).is_file()
+    return (folder / REVIEWS).is_file() or (folder / RECORDS).is_file()

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -32,8 +33,8 @@ def read_table(path: Path, wanted: Collection[str]) -> pl.DataFrame:
 
 
 def has_header(path: Path, wanted: Collection[str]) -> bool:
-    """Whether a text file starts like a table of these columns."""
-    return _find_header(read_text(path), wanted) is not None
+    """Whether a line near the top names several of these columns; one could be a sentence."""
+    return _find_header(read_text(path), wanted).columns > 1
 
 
 def numbers(table: pl.DataFrame, column: str, path: Path) -> pl.Series:
@@ -106,20 +107,26 @@ def _read_json_lines(path: Path, wanted: Collection[str]) -> pl.DataFrame:
     return _as_table(columns, list(rows), path)
 
 
-def _find_header(text: str, wanted: Collection[str]) -> tuple[int, str] | None:
-    """The line (from 0) and separator that name the most wanted columns."""
-    best, header = 0, None
+class _Header(NamedTuple):
+    line: int  # from 0
+    separator: str
+    columns: int
+
+
+def _find_header(text: str, wanted: Collection[str]) -> _Header:
+    """The first line and separator that name the most wanted columns."""
+    best = _Header(0, ",", 0)
     for number, line in enumerate(islice(io.StringIO(text), _MOST_TITLE_LINES)):
         for separator in _SEPARATORS:
             names = {_plain_name(cell.strip().strip('"')) for cell in line.split(separator)}
-            if (count := len(names.intersection(wanted))) > best:
-                best, header = count, (number, separator)
-    return header
+            if (count := len(names.intersection(wanted))) > best.columns:
+                best = _Header(number, separator, count)
+    return best
 
 
 def _read_separated(path: Path, wanted: Collection[str]) -> pl.DataFrame:
     text = read_text(path)
-    skipped, separator = _find_header(text, wanted) or (0, ",")
+    skipped, separator, _ = _find_header(text, wanted)
     lines = list(islice(io.StringIO(text), skipped, None))
     # Spreadsheets quote tab-separated fields; scripts join them with tabs and nothing else.
     unquoted = separator == "\t" and any(map(_has_bare_quote, lines))

@@ -44,6 +44,7 @@ class CierConfig(ModelConfig):
     id_width: PositiveInt = 1024
     id_init_gain: PositiveFloat = 1.0  # of the ID tables' Xavier initialisation
     id_learning_rate: NonNegativeFloat = 1e-3
+    projection_learning_rate: PositiveFloat | None = None  # if not id_learning_rate
     weight_decay: NonNegativeFloat = 0.01
     rating_weight: NonNegativeFloat = 0.1  # lambda
     smoothing_probability: Probability = 0.2  # gamma
@@ -221,11 +222,18 @@ class Cier(Recommender):
 
     def optimizer(self) -> torch.optim.Optimizer:
         lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
+        config = self.config
+        tables = [part.table.weight for part in self.ids.values()]
+        projections = [w for part in self.ids.values() for w in part.projection.parameters()]
         groups = [
-            {"params": list(self.ids.parameters()), "lr": self.config.id_learning_rate},
-            {"params": lora, "lr": self.config.lora_learning_rate},
+            {"params": tables, "lr": config.id_learning_rate},
+            {
+                "params": projections,
+                "lr": config.projection_learning_rate or config.id_learning_rate,
+            },
+            {"params": lora, "lr": config.lora_learning_rate},
         ]
-        return torch.optim.AdamW(groups, weight_decay=self.config.weight_decay, fused=True)
+        return torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True)
 
     @torch.no_grad()
     def prepare_inference(self) -> None:

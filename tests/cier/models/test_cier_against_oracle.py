@@ -1,0 +1,70 @@
+import pytest
+import torch
+
+from cier.inference import predict
+from cier.models.base import Pairs, joint_loss
+from tests.plain_cier import PlainCier
+from tests.support import EXAMPLES, SMOLLM2, tiny_cier
+
+EVERY_PAIR = Pairs(*torch.cartesian_prod(torch.arange(4), torch.arange(3)).T)
+
+
+def gradients(model):
+    return [weight.grad for weight in model.parameters() if weight.requires_grad]
+
+
+def assert_same_loss_and_gradients(fast, step):
+    plain = PlainCier(fast).train()
+    batch = fast.train().training_batch(
+        fast.encode(EXAMPLES), step, 2, torch.Generator().manual_seed(1)
+    )
+    assert set(batch.explains.tolist()) == [{False}, {False, True}, {True}][step]
+
+    losses = fast(batch)
+    joint_loss(losses).backward()
+    joint, text, rating = plain(batch)
+    joint.backward()
+
+    ours = [joint_loss(losses), *(loss.total / loss.size for loss in losses.values())]
+    torch.testing.assert_close(ours, [joint, text, rating], atol=1e-4, rtol=0)
+    for got, expected in zip(gradients(fast), gradients(plain), strict=True):
+        assert (got - expected).abs().max() <= 1e-4 * min(1, expected.abs().max() * 10)
+        assert expected.abs().max() > 0
+
+
+def assert_same_predictions(fast):
+    expected_ratings, sentences = PlainCier(fast).eval().predict(EVERY_PAIR)
+    fast.prepare_inference()
+    ratings, texts = predict(fast, EVERY_PAIR)
+    assert ratings == pytest.approx(expected_ratings, abs=1e-4)
+    assert texts == fast.texts(sentences)
+    return sentences
+
+
+@pytest.mark.parametrize("step", [0, 1, 2], ids=["keywords", "mixed", "explanations"])
+def test_loss_and_gradients(backbone, step):
+    assert_same_loss_and_gradients(tiny_cier(backbone, smoothing_probability=1), step)
+
+
+@pytest.mark.parametrize("targets", ["attention", "all_linear"])
+def test_loss_and_gradients_with_wider_lora(backbone, targets):
+    assert_same_loss_and_gradients(tiny_cier(backbone, lora_targets=targets), step=1)
+
+
+def test_greedy_text_while_rows_finish_at_different_steps(backbone):
+    # A random model never says EOS, so a token that it does say stands in for it.
+    probe = PlainCier(tiny_cier(backbone)).eval().predict(EVERY_PAIR)[1]
+    eos = max(
+        sorted({token for row in probe for token in row}),
+        key=lambda token: len({row.index(token) for row in probe if token in row}),
+    )
+    fast = tiny_cier(backbone, inference_batch_size=7)
+    fast.eos = eos
+    object.__setattr__(fast.prompt, "eos", eos)
+    assert len({len(sentence) for sentence in assert_same_predictions(fast)}) >= 3
+
+
+def test_the_pretrained_backbone():
+    fast = tiny_cier(SMOLLM2)
+    assert_same_loss_and_gradients(fast, step=1)
+    assert_same_predictions(fast)

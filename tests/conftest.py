@@ -1,0 +1,87 @@
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from deployments.home import switch_off_telemetry
+from tests.support import SMOLLM2
+
+switch_off_telemetry()
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real reviews in ../shared/data are not distributed with the project")
+    return folder
+
+
+def _train_sentencepiece(folder):
+    """A tokenizer.model with Llama's settings and no tokenizer.json, as OpenLLaMA ships."""
+    import sentencepiece
+
+    from cier.data.sample import synthetic_sample
+
+    model = io.BytesIO()
+    sentences = [*synthetic_sample().records["explanation"], *['explanation 1 2 3 4 5 "'] * 20]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=560,
+        byte_fallback=True,
+        split_digits=True,
+        normalization_rule_name="identity",
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    tokenizer = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer))
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """Folders of tiny random models, each with a real tokenizer."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    shape = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+    llama = {"model_type": "llama", "intermediate_size": 96}
+    no_dropout = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
+    kinds = {
+        "smollm2": (SMOLLM2, llama | {"num_key_value_heads": 2, "tie_word_embeddings": True}),
+        "gpt2": ("openai-community/gpt2", {"model_type": "gpt2"} | no_dropout),
+        "sentencepiece": (None, llama),
+    }
+    folders = {}
+    for kind, (source, settings_) in kinds.items():
+        folder = tmp_path_factory.mktemp(kind)
+        if source:
+            AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+        else:
+            _train_sentencepiece(folder)
+        vocabulary = len(AutoTokenizer.from_pretrained(folder))
+        # Wide weights, so that a frozen random head can still give confident logits.
+        config = AutoConfig.for_model(
+            vocab_size=vocabulary, initializer_range=0.15, **shape, **settings_
+        )
+        torch.manual_seed(0)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        folders[kind] = str(folder)
+    return folders
+
+
+@pytest.fixture(params=["smollm2", "gpt2", "sentencepiece"])
+def backbone(request, backbones):
+    return backbones[request.param]

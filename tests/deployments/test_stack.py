@@ -1,0 +1,122 @@
+"""`cier up` with its real servers and worker, driven as from a second terminal."""
+
+import re
+import signal
+import socket
+import subprocess
+
+import httpx
+import psutil
+import pytest
+
+from cier.data.sample import synthetic_sample
+from deployments import addresses
+from tests.support import (
+    BIN,
+    clean_environment,
+    mlflow_runs,
+    run_command,
+    still_running,
+    write_published,
+)
+
+
+@pytest.fixture
+def up(tmp_path):
+    with subprocess.Popen(
+        [BIN / "cier", "up", "--prefect-port", "0", "--mlflow-port", "0"],
+        cwd=tmp_path,
+        env=clean_environment(),
+        stdout=subprocess.PIPE,
+        text=True,
+        # As a shell starts a background job.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
+    ) as command:
+        yield command
+        command.terminate()
+
+
+def read_addresses(up):
+    printed = ""
+    while "Ready" not in printed:
+        line = up.stdout.readline()
+        assert line, printed
+        printed += line
+    return [re.search(rf"{name} UI +(\S+)", printed)[1] for name in ("Prefect", "MLflow")]
+
+
+def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
+    write_published(tmp_path / "data" / "hotels", synthetic_sample(records=60), splits=(1, 2))
+    prefect, mlflow = read_addresses(up)
+
+    def query(kind):
+        return httpx.post(f"{prefect}/api/{kind}/filter").raise_for_status().json()
+
+    assert {each["name"] for each in query("deployments")} == {"full-benchmark", "quick-benchmark"}
+    start = ["deployment", "run", "cier/full-benchmark", "-p", "preset=smoke", "--watch"]
+    done = run_command("prefect", *start, cwd=tmp_path, HOME=str(tmp_path / "user"))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    stages = [
+        f"{stage} hotels · cier · split {n}"
+        for n in (1, 2)
+        for stage in ("train", "infer", "score")
+    ]
+    tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])
+    assert [task["name"] for task in tasks] == ["load hotels", "validate hotels", *stages, "report"]
+
+    parent, *children = mlflow_runs(tmp_path / ".cier")[1]
+    artifacts = {each["key"]: each["data"] for each in query("artifacts")}
+    assert f"{mlflow}/#/experiments/1/runs/{parent.info.run_id}" in artifacts["mlflow-run"]
+    assert re.search(r"hotels, preset smoke.*\| RMSE ↓ \| \d", artifacts["results"], re.DOTALL)
+    served = httpx.get(
+        f"{mlflow}/get-artifact",
+        params={"run_uuid": children[0].info.run_id, "path": "model/model.json"},
+    )
+    assert served.json()["model"] == "cier"
+
+    family = psutil.Process(up.pid).children(recursive=True)
+    listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
+    assert listening == {"127.0.0.1"}
+    from_a_page = httpx.post(
+        f"{prefect}/api/deployments/filter", headers={"Origin": "https://a.test"}
+    )
+    assert "access-control-allow-origin" not in from_a_page.headers
+    assert "already running" in run_command("cier", "up", cwd=tmp_path).stderr
+
+    up.send_signal(signal.SIGINT)
+    assert up.wait(timeout=120) == 0
+    assert still_running(family) == []
+    assert not (tmp_path / "prefect.toml").exists()
+
+
+@pytest.fixture
+def dead_address():
+    with socket.socket() as bound_but_deaf:
+        bound_but_deaf.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound_but_deaf.getsockname()[1]}"
+
+
+def test_only_our_own_stale_pointer_is_removed(tmp_path, monkeypatch, dead_address):
+    monkeypatch.chdir(tmp_path)
+    pointer = tmp_path / "prefect.toml"
+    with addresses.pointing_prefect_at(dead_address) as written:
+        assert written
+        addresses.remove_stale_pointer()
+        assert not pointer.exists()
+
+    pointer.write_text("# mine\n")
+    with addresses.pointing_prefect_at(dead_address) as written:
+        assert not written
+        addresses.remove_stale_pointer()
+    assert pointer.read_text() == "# mine\n"
+
+
+@pytest.mark.parametrize("variable", ["PREFECT_API_URL", "MLFLOW_TRACKING_URI"])
+def test_a_users_own_server_wins_and_is_named_when_down(tmp_path, dead_address, variable):
+    secret = dead_address.replace("//", "//me:hunter2@")
+    done = run_command("cier", "benchmark", "--preset", "smoke", cwd=tmp_path, **{variable: secret})
+    assert done.returncode == 1
+    assert f"server answers at {dead_address}" in done.stderr
+    assert variable in done.stderr
+    assert "hunter2" not in done.stderr

@@ -1,0 +1,104 @@
+"""CIER as the paper's equations state it: the fast path's oracle and its baseline.
+
+Every row carries the whole prompt, batches are padded, logits are taken at every position, and
+transformers' own attention and cache do the work. It shares only weights and prompt tokens with
+the real model.
+"""
+
+import copy
+
+import torch
+from peft import get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+from cier.backbone.language_model import load_causal_model
+
+IGNORED = -100
+
+
+class PlainCier(nn.Module):
+    def __init__(self, fast):
+        super().__init__()
+        self.config, self.prompt = fast.config, fast.prompt
+        self.max_tokens = fast.dimensions.max_tokens
+        adapter = fast.language_model._adapter
+        backbone = load_causal_model(
+            fast.config.backbone, adapter.dtype, fast.config.backbone_layers
+        )
+        self.llm = get_peft_model(backbone, adapter.active_peft_config)
+        weights = get_peft_model_state_dict(adapter, save_embedding_layers=False)
+        set_peft_model_state_dict(self.llm, weights)
+        self.ids = copy.deepcopy(fast.ids)
+        self.to(adapter.device)
+
+    def words(self, tokens):
+        tokens = torch.as_tensor(tokens, dtype=torch.long, device=self.llm.device)
+        return self.llm.get_input_embeddings()(tokens).float()
+
+    def run(self, inputs, **options):
+        return self.llm(inputs_embeds=inputs.to(self.llm.dtype), **options)
+
+    def question(self, pairs):
+        def repeated(tokens):
+            return self.words(tokens).expand(len(pairs), -1, -1)
+
+        def vectors(kind, idx):
+            return self.ids[kind].projection(self.ids[kind].table(idx.to(self.llm.device)))[:, None]
+
+        parts = [
+            repeated(self.prompt.instruction),
+            vectors("user", pairs.user_idx),
+            repeated(self.prompt.before_item),
+            vectors("item", pairs.item_idx),
+            repeated(self.prompt.before_rating),
+        ]
+        return torch.cat(parts, dim=1)
+
+    def soft_rating(self, distribution):
+        digits = self.words(self.prompt.verbalizer)
+        return (distribution.to(digits.device)[:, :, None] * digits).sum(1, keepdim=True)  # eq. 3
+
+    def forward(self, batch):
+        """The joint loss, the text loss and the rating loss."""
+        device = self.llm.device
+        tails, labels = [], []
+        for explains, row in zip(batch.explains, batch.target.tolist(), strict=True):
+            task = self.prompt.explanation_task if explains else self.prompt.keyword_task
+            target = [token for token in row if token >= 0]
+            tails.append(torch.tensor(task + target))
+            labels.append(torch.tensor([IGNORED] * len(task) + target))
+        question = self.question(batch.pairs)
+        start = question.shape[1] + 1
+        tail = self.words(pad_sequence(tails, batch_first=True))
+        inputs = torch.cat([question, self.soft_rating(batch.rating_input), tail], dim=1)
+        mask = pad_sequence([torch.ones(start + len(each)) for each in tails], batch_first=True)
+        labels = pad_sequence(labels, batch_first=True, padding_value=IGNORED)
+        labels = nn.functional.pad(labels, (start, 0), value=IGNORED)
+
+        output = self.run(
+            inputs, attention_mask=mask.to(device), labels=labels.to(device), use_cache=False
+        )
+        digits = output.logits[:, start - 2, self.prompt.verbalizer].float()  # eq. 1
+        rating = -(batch.rating_target.to(device) * digits.log_softmax(-1)).sum(-1).mean()  # eq. 8
+        return output.loss + self.config.rating_weight * rating, output.loss, rating  # eq. 10
+
+    @torch.inference_mode()
+    def predict(self, pairs):
+        """A rating pass, then the whole prompt again and every step for every row."""
+        question = self.question(pairs)
+        logits = self.run(question, use_cache=False).logits
+        distribution = logits[:, -1, self.prompt.verbalizer].float().softmax(-1)
+        ratings = (distribution * torch.arange(1, 6, device=distribution.device)).sum(-1)  # eq. 2
+
+        task = self.words(self.prompt.explanation_task).expand(len(pairs), -1, -1)
+        inputs = torch.cat([question, self.soft_rating(distribution), task], dim=1)  # eq. 4
+        cache, columns = None, []
+        for _ in range(self.max_tokens):
+            output = self.run(inputs, cache=cache, use_cache=True)
+            cache = output.cache
+            columns.append(output.logits[:, -1].argmax(-1))
+            inputs = self.words(columns[-1][:, None])
+        eos = self.prompt.eos
+        rows = torch.stack(columns, dim=1).tolist()
+        return ratings.tolist(), [row[: row.index(eos)] if eos in row else row for row in rows]

@@ -1,0 +1,110 @@
+"""Builders that several test files share."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import torch
+
+from cier.data.dataset import PARTS
+from cier.job import Job
+from cier.models.base import Dimensions, Examples, Pairs
+from cier.models.cier import Cier, CierConfig
+from cier.protocol import Protocol
+from cier.training.runtime import Runtime
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
+BIN = Path(sys.executable).parent
+
+EXAMPLES = Examples(
+    Pairs(torch.tensor([0, 1, 2, 0, 3, 1]), torch.tensor([2, 0, 1, 1, 0, 2])),
+    torch.tensor([5.0, 1.0, 3.0, 4.5, 2.0, 4.0]),
+    [
+        "the room was clean",
+        "bad",
+        "the pool was fine " * 9,
+        "café naïve 🙂 isn't </s> <|endoftext|>",
+        "the staff was slow and let us down",
+        "12345",
+    ],
+    ["room", "breakfast", "pool", "swimming pool", "staff", "keyword"],
+)
+
+
+def tiny_config(backbone, **settings):
+    return CierConfig(**{"backbone": backbone, "id_width": 16, "lora_dropout": 0} | settings)
+
+
+def tiny_cier(backbone, dtype=torch.float32, **settings):
+    """With an adapter that already matters: a new one adds exactly nothing."""
+    torch.manual_seed(0)
+    model = Cier(
+        tiny_config(backbone, **settings), Dimensions(users=4, items=3, max_tokens=20), dtype
+    )
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.05)
+    return model
+
+
+def make_job(folder, dataset, config, engine="torch", seed=0, **protocol):
+    dataset.save(folder / "dataset")
+    return Job(
+        folder / "dataset",
+        1,
+        "cier",
+        config,
+        Protocol(reference_tokenizer=SMOLLM2, **protocol),
+        Runtime(engine=engine, device="cpu", precision="fp32"),
+        seed,
+        folder / "job",
+    )
+
+
+def write_published(folder, dataset, splits=(1,)):
+    folder.mkdir(parents=True)
+    reviews = [
+        {"user": user, "item": item, "rating": rating, "template": (feature, "good", sentence, 1)}
+        for user, item, rating, sentence, feature in dataset.records.iter_rows()
+    ]
+    (folder / "reviews.pickle").write_bytes(pickle.dumps(reviews))
+    for split in splits:
+        (folder / str(split)).mkdir()
+        for part in PARTS:
+            rows = dataset.splits.filter(split=split, part=part)["row"]
+            (folder / str(split) / f"{part}.index").write_text(" ".join(map(str, rows)))
+    return folder
+
+
+def clean_environment(**variables):
+    """A new terminal's: nothing in it points at a server or a home."""
+    ours = ("CIER_", "PREFECT_", "MLFLOW_")
+    return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | variables
+
+
+def run_command(program, *arguments, cwd, **variables):
+    return subprocess.run(
+        [BIN / program, *map(str, arguments)],
+        cwd=cwd,
+        env=clean_environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def mlflow_runs(home):
+    """The client, and the runs in the order that they began."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{home}/mlflow/mlflow.db")
+    experiment = client.get_experiment_by_name("cier").experiment_id
+    return client, client.search_runs([experiment], order_by=["start_time ASC"])
+
+
+def still_running(processes):
+    _, alive = psutil.wait_procs(processes, timeout=10)
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
