@@ -68,7 +68,8 @@ class Job:
 
     def infer(self, listener: Listener = ignore) -> Outcome:
         trained = self._trained or TrainedModel.open(self.folder / "model", self.runtime)
-        test = self._rows(Dataset.open(self.dataset), "test")
+        dataset = Dataset.open(self.dataset)
+        test = self._rows(dataset, "test")
         started = time.perf_counter()
         ratings, explanations = trained.predict(test["user"], test["item"], listener)
         seconds = time.perf_counter() - started
@@ -89,8 +90,12 @@ class Job:
         path = self.folder / "predictions.parquet"
         with staged(path) as temporary:
             table.write_parquet(temporary)
-        measures = {"test_rows": len(test), "inference_rows_per_second": len(test) / seconds}
-        return Outcome(path, measures)
+        measures = {
+            "test_rows": len(test),
+            "unseen_test_rows": _is_unseen(test, self._rows(dataset, "train")).sum(),
+            "inference_rows_per_second": len(test) / seconds,
+        }
+        return Outcome(path, {name: float(value) for name, value in measures.items()})
 
     def _rows(self, dataset: Dataset, part: Part) -> pl.DataFrame:
         rows = dataset.part(self.split, part).with_columns(
@@ -101,7 +106,17 @@ class Job:
         if cap is None or cap >= len(rows):
             return rows
         # Not the run's seed: runs that differ in it are still scored on the same rows.
-        return rows[sorted(random.Random(self.split).sample(range(len(rows)), cap))]
+        order = random.Random(self.split).sample(range(len(rows)), len(rows))
+        if part != "train" and protocol.max_training_rows is not None:
+            # The cap on training leaves out most users and items. Prefer rows of those it kept.
+            unseen = _is_unseen(rows, self._rows(dataset, "train")).to_list()
+            order.sort(key=unseen.__getitem__)
+        return rows[sorted(order[:cap])]
+
+
+def _is_unseen(rows: pl.DataFrame, training: pl.DataFrame) -> pl.Series:
+    known = [rows[name].is_in(training[name].implode()) for name in ("user", "item")]
+    return ~(known[0] & known[1])
 
 
 def examples(rows: pl.DataFrame, ids: KnownIds) -> Examples:

@@ -4,12 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
 
 from cier.errors import UserError
 
 # Bounds the memory of the tokenizer's per-text results.
 _TEXTS_AT_ONCE = 20_000
+
+
+def _anchored(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+# A hub name, or a folder, which is made absolute so that a saved model finds it from anywhere.
+PretrainedName = Annotated[str, Field(min_length=1), AfterValidator(_anchored)]
 
 
 @contextmanager
@@ -31,17 +42,17 @@ def loading(name: str) -> Iterator[None]:
 
 
 @cache
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
     from transformers import AutoTokenizer
 
     with loading(name):
         # A review that spells out a special token, such as `</s>`, stays text.
         return AutoTokenizer.from_pretrained(
-            name, split_special_tokens=True, trust_remote_code=False
+            name, revision=revision, split_special_tokens=True, trust_remote_code=False
         )
 
 
-def revision(name: str) -> str:
+def loaded_revision(name: str) -> str:
     """The hub commit of a model that has been loaded, or "local" for a folder."""
     from huggingface_hub import try_to_load_from_cache
 

@@ -1,5 +1,6 @@
 """Programs that `cier up` starts, watches and stops."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -35,30 +36,37 @@ class Service:
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not ready():
-            self.check_running()
+        while True:
+            status = self.process.poll()  # before `ready`, which may wait for this very exit
+            if ready():
+                return
+            if status is not None:
+                self.check_running()
             if time.monotonic() > deadline:
                 raise self._failure(f"was not ready within {_START_SECONDS} s")
             time.sleep(0.2)
 
     def check_running(self) -> None:
-        if self.process.poll():
+        if self.process.poll() is not None:
             raise self._failure(f"ended with status {self.process.returncode}")
 
     def stop(self) -> None:
         """Ask it to stop, then end whatever is left of it and of what it started."""
-        if self.process.poll() is not None:
-            return
-        root = psutil.Process(self.process.pid)
-        family = [root, *root.children(recursive=True)]
+        family = []
+        if self.process.poll() is None:
+            family = psutil.Process(self.process.pid).children(recursive=True)
         self.process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_STOP_SECONDS)
-        for end in (psutil.Process.terminate, psutil.Process.kill):
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            # The group holds the orphans of a service that died; `family`, any that left the group.
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, ending)
             for member in family:
                 with suppress(psutil.NoSuchProcess):
-                    end(member)
+                    member.send_signal(ending)
             _, family = psutil.wait_procs(family, timeout=5)
+        self.process.wait()
 
     def _failure(self, what: str) -> UserError:
         ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])

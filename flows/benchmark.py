@@ -15,7 +15,7 @@ from cier.coherence.sentiment import load_judge
 from cier.data.sample import SAMPLE_NAME
 from cier.data.sources import find_datasets, name_sources
 from cier.job import Job
-from cier.pretrained import revision
+from cier.pretrained import loaded_revision
 from cier.report.summary import Result, Table
 from data_checks.results import Validation
 from deployments.home import home
@@ -118,13 +118,17 @@ class _Benchmark:
 
     def _run_job(self, dataset: StoredDataset, model: str, split: int) -> Result:
         plan, label = self.plan, f"{dataset.name} · {model} · split {split}"
+        # A parameter is logged once, and training logs the revisions that it really loaded.
+        settings = {
+            key: value for key, value in plan.configs[model] if not key.endswith("_revision")
+        }
         with self.tracker.run(label, {}, self.parent) as run:
             run.log_parameters(
                 {"dataset": dataset.name, "model": model, "split": split}
                 | {"data_fingerprint": dataset.fingerprint, "synthetic_data": dataset.synthetic}
-                | {"judge_revision": revision(plan.protocol.judge)}
+                | {"judge_revision": loaded_revision(plan.protocol.judge)}
                 | plan.shared_parameters()
-                | plan.configs[model].model_dump()
+                | settings
                 | versions()
             )
             run.log_json("validation.json", self.validations[dataset.name].as_json())

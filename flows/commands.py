@@ -62,9 +62,11 @@ def validate(dataset: str | None, as_json: bool) -> None:
 
 def score(file: Path, coherence: bool, as_json: bool) -> None:
     from cier import scoring
-    from cier.data.predictions import read_predictions
+    from cier.data.predictions import SCORED_COLUMNS, read_predictions
 
     predictions = read_predictions(file)
+    if absent := [name for name in SCORED_COLUMNS if name not in predictions.table]:
+        say(f"{file.name} has no {', '.join(absent)}: the metrics that need them are left out.")
     judge = None
     if coherence:
         if not scoring.has_coherence(predictions):
@@ -101,14 +103,22 @@ def _prefect_api() -> str | None:
 
     point_prefect_at_home()
     addresses.remove_stale_pointer()
+    import httpx
+    from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
 
     api = get_current_settings().api.url
-    if api and not addresses.answers(api):
-        raise UserError(
-            f"No Prefect server answers at {addresses.without_credentials(api)}. Start it, or "
-            "remove PREFECT_API_URL from the environment, .env or prefect.toml."
-        )
+    if api:
+        try:
+            with get_client(sync_client=True) as client:
+                client.api_version()
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise UserError(
+                f"No Prefect server answers at {addresses.without_credentials(api)} "
+                f"({type(error).__name__}). Check that it runs, that the address ends in /api, and "
+                "any credentials; or remove PREFECT_API_URL from the environment, .env or "
+                "prefect.toml."
+            ) from error
     return api
 
 

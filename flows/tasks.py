@@ -107,6 +107,8 @@ def _run_stage(
     run.log_parameters(outcome.provenance)
     run.log_metrics(outcome.measures)
     run.log_path(outcome.path)
+    if unseen := outcome.measures.get("unseen_test_rows"):
+        announce(f"{label}: {unseen:,.0f} test rows have a user or item that was not trained on.")
     return outcome.path
 
 

@@ -5,6 +5,7 @@ should leave the flow alive to report it. So jobs run here, one after another.
 """
 
 import gc
+import os
 import signal
 import subprocess
 import sys
@@ -18,6 +19,10 @@ from cier.progress import Listener, Progress
 
 if TYPE_CHECKING:
     from cier.job import Job, Outcome
+
+# glibc returns each large freed tensor to the kernel, and faulting the pages in again costs a tenth
+# of a training step on a CPU.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(4 * 2**30)}
 
 
 class Worker:
@@ -55,6 +60,7 @@ class Worker:
         with theirs, self.log.open("a") as output:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                env=_KEEP_FREED_MEMORY | os.environ,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -21,16 +21,23 @@ _LORA_MODULES: dict[LoraTargets, str] = {
 }
 
 
-def load_causal_model(name: str, dtype: torch.dtype, layers: int | None = None) -> Any:
+def load_causal_model(
+    name: str, dtype: torch.dtype, layers: int | None = None, revision: str | None = None
+) -> Any:
     """The pretrained model with its usual attention, cut to its first `layers` if given."""
     from transformers import AutoConfig, AutoModelForCausalLM
 
     with loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         if layers is not None:
             config.num_hidden_layers = min(layers, config.num_hidden_layers)
         model, report = AutoModelForCausalLM.from_pretrained(
-            name, config=config, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            name,
+            revision=revision,
+            config=config,
+            dtype=dtype,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
     if report["missing_keys"]:
         raise UserError(
@@ -94,11 +101,14 @@ class LanguageModel(nn.Module):
         return self.forward(inputs, cache)[:, -1]
 
     def logits(self, hidden: Tensor) -> Tensor:
+        if self.model.config.model_type == "gpt2":
+            # Its logits lie far below zero, where bf16's steps are wide enough to tie words.
+            return self.logits_of(hidden, slice(None))
         logits: Tensor = self.model.get_output_embeddings()(hidden)
         return logits
 
-    def logits_of(self, hidden: Tensor, tokens: Tensor) -> Tensor:
-        """The logits of a few tokens only, in fp32: bf16 would make ratings visibly coarse."""
+    def logits_of(self, hidden: Tensor, tokens: Tensor | slice) -> Tensor:
+        """The logits of these tokens only, in fp32: bf16 would make ratings visibly coarse."""
         head = self.model.get_output_embeddings()
         bias = None if head.bias is None else head.bias[tokens].float()
         return nn.functional.linear(hidden.float(), head.weight[tokens].float(), bias)

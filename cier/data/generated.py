@@ -30,9 +30,12 @@ def read_generated(path: Path) -> pl.DataFrame:
     if not records:
         raise UserError(f"{path} is empty.")
     length = max(2, *(len(record.lines) for record in records))
-    # A model that wrote nothing at all must not be scored on its context words.
     if all(len(record.lines) == 2 for record in records) and _all_double_spaced(records):
-        length = 3
+        raise UserError(
+            f"{path} has two lines and two blank lines in every record. Either the second line is "
+            "context words and every output is empty, or it is the output: then leave one blank "
+            "line between records."
+        )
     for record in records:
         lacks_output = record.blanks_after > 1 or record is records[-1]
         if len(record.lines) > 3 or len(record.lines) < min(length, 3) - lacks_output:

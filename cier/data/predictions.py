@@ -9,7 +9,7 @@ from cier.data.generated import read_generated
 from cier.data.tables import PLACE, has_header, numbers, read_table, require
 from cier.errors import UserError
 
-_SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
+SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +19,13 @@ class Predictions:
 
 
 def read_predictions(path: Path) -> Predictions:
-    is_generated = path.suffix.lower() in (".txt", "") and not has_header(path, _SCORED_COLUMNS)
-    table = read_generated(path) if is_generated else read_table(path, _SCORED_COLUMNS)
+    is_generated = path.suffix.lower() in (".txt", "") and not has_header(path, SCORED_COLUMNS)
+    table = read_generated(path) if is_generated else read_table(path, SCORED_COLUMNS)
     if table.is_empty():
         raise UserError(f"{path} has no rows.")
-    table = table.with_columns(pl.all().fill_null("").str.strip_chars())
-    # A model that gives no ratings, or no texts, may leave the column in place and empty.
-    unused = [name for name in table.columns if (table[name] == "").all() and not is_generated]
-    table = table.drop(unused)
+    # A model that gives no ratings, or no texts, may leave the column in place with no values.
+    unused = [column.name for column in table if column.is_null().all()]
+    table = table.drop(unused).with_columns(pl.all().fill_null("").str.strip_chars())
 
     if "rating" in table:
         ratings = numbers(table, "rating", path)

@@ -92,7 +92,9 @@ def _read_json_lines(path: Path, wanted: Collection[str]) -> pl.DataFrame:
         if line.strip():
             try:
                 # Numbers stay as they were written, as they do in every other format.
-                rows[number] = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+                rows[number] = json.loads(
+                    line, parse_int=str, parse_float=str, parse_constant=lambda _: None
+                )
             except (ValueError, RecursionError):
                 rows[number] = None
             if not isinstance(rows[number], dict):
@@ -129,7 +131,7 @@ def _read_separated(path: Path, wanted: Collection[str]) -> pl.DataFrame:
     skipped, separator, _ = _find_header(text, wanted)
     lines = list(islice(io.StringIO(text), skipped, None))
     # Spreadsheets quote tab-separated fields; scripts join them with tabs and nothing else.
-    unquoted = separator == "\t" and any(map(_has_bare_quote, lines))
+    unquoted = separator == "\t" and _has_bare_quotes(lines)
     reader = csv.reader(
         lines,
         delimiter=separator,
@@ -143,7 +145,8 @@ def _read_separated(path: Path, wanted: Collection[str]) -> pl.DataFrame:
         positions = _match_columns(header, wanted, path)
         needed = max(number for number, name in enumerate(header, start=1) if name.strip())
         for row in reader:
-            if any(cell.strip() for cell in row):
+            # With one column, a writer marks an empty value by quoting it.
+            if any(cell.strip() for cell in row) or lines[reader.line_num - 1] == '""\n':
                 if len(row) < needed or any(cell.strip() for cell in row[len(header) :]):
                     raise csv.Error(f"the header has {len(header)} fields and this row {len(row)}")
                 rows[skipped + reader.line_num] = row
@@ -152,18 +155,23 @@ def _read_separated(path: Path, wanted: Collection[str]) -> pl.DataFrame:
             f"{path}, line {skipped + reader.line_num}: {error}. Remove what is not a row, and "
             'put text that holds the separator or a " in double quotes, with each " doubled.'
         ) from error
-    columns = {name: [row[at] for row in rows.values()] for name, at in positions.items()}
+    columns = {
+        name: [row[at].strip() or None for row in rows.values()] for name, at in positions.items()
+    }
     return _as_table(columns, list(rows), path)
 
 
-def _has_bare_quote(line: str) -> bool:
-    """Whether a quote stands where a program that quotes its fields would never leave one."""
-    return '"' in line and any(
-        '"' in cell.strip().strip('"').replace('""', "") for cell in line.split("\t")
-    )
+def _has_bare_quotes(lines: list[str]) -> bool:
+    """Whether tab-separated lines have a quote where a program that quotes would leave none."""
+    rows = [line.split("\t") for line in lines if line.strip("\n")]
+    cells = [cell.strip() for row in rows for cell in row if '"' in cell]
+    if any('"' in cell.strip('"').replace('""', "") for cell in cells):
+        return True
+    # Where every line is a whole row, an unpaired quote does not open a field of several lines.
+    return len({len(row) for row in rows}) == 1 and any(cell.count('"') % 2 for cell in cells)
 
 
-def _as_table(columns: dict[str, list[str]], lines: list[int], path: Path) -> pl.DataFrame:
+def _as_table(columns: dict[str, list[str | None]], lines: list[int], path: Path) -> pl.DataFrame:
     cells = {PLACE: [f"line {line}" for line in lines], **columns}
     try:
         return pl.DataFrame(cells, schema=dict.fromkeys(cells, pl.String))

@@ -131,5 +131,5 @@ class Recommender(nn.Module, ABC):
     def load_weights(self, folder: Path) -> None: ...
 
     def provenance(self) -> dict[str, str]:
-        """The revisions of pretrained parts, to be logged and saved."""
+        """The settings that pin pretrained parts to the revisions in use, to log and save."""
         return {}

@@ -28,13 +28,14 @@ from cier.models.base import (
     Recommender,
     Rows,
 )
-from cier.pretrained import load_tokenizer, revision
+from cier.pretrained import PretrainedName, load_tokenizer, loaded_revision
 
 
 class CierConfig(ModelConfig):
     """The defaults are the published settings."""
 
-    backbone: str = "openlm-research/open_llama_7b_v2"
+    backbone: PretrainedName = "openlm-research/open_llama_7b_v2"
+    backbone_revision: str | None = None  # the hub's latest, unless given
     backbone_layers: PositiveInt | None = None  # keep only the first layers
     lora_targets: LoraTargets = "query_key"
     lora_rank: PositiveInt = 4
@@ -136,7 +137,22 @@ _SMALL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
 class Cier(Recommender):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierConfig(),
-        "small": CierConfig(backbone=_SMALL_BACKBONE),
+        # Tuned on validation rows; docs/settings.md gives the reasons.
+        "small": CierConfig(
+            backbone=_SMALL_BACKBONE,
+            lora_targets="attention",
+            lora_rank=8,
+            lora_dropout=0,
+            lora_learning_rate=1e-3,
+            id_init_gain=0.02,
+            id_learning_rate=1e-2,
+            projection_learning_rate=2e-4,
+            rating_weight=1,
+            epochs=2,
+            decay_share=0.3,
+            batch_size=32,
+            inference_batch_size=256,
+        ),
         "smoke": CierConfig(
             backbone=_SMALL_BACKBONE, backbone_layers=2, id_width=32, epochs=2, batch_size=16
         ),
@@ -146,11 +162,13 @@ class Cier(Recommender):
 
     def __init__(self, config: CierConfig, dimensions: Dimensions, dtype: torch.dtype) -> None:
         super().__init__(config, dimensions, dtype)
-        self.tokenizer = load_tokenizer(config.backbone)
+        self.tokenizer = load_tokenizer(config.backbone, config.backbone_revision)
         self.prompt = build_prompt(self.tokenizer)
         self.eos = self.prompt.eos
         self.language_model = LanguageModel(
-            load_causal_model(config.backbone, dtype, config.backbone_layers),
+            load_causal_model(
+                config.backbone, dtype, config.backbone_layers, config.backbone_revision
+            ),
             config.lora_targets,
             config.lora_rank,
             config.lora_alpha,
@@ -272,7 +290,8 @@ class Cier(Recommender):
         self.ids.load_state_dict(load_file(folder / "ids.safetensors"))
 
     def provenance(self) -> dict[str, str]:
-        return {"backbone_revision": revision(self.config.backbone)}
+        revision = self.config.backbone_revision or loaded_revision(self.config.backbone)
+        return {"backbone_revision": revision}
 
     def _predict_distribution(self, pairs: Pairs, more_tokens: int) -> tuple[Tensor, CachedRows]:
         """Equation 1, and the cache that the explanation continues from."""

@@ -51,9 +51,8 @@ class TrainedModel:
         manifest = {
             "format_version": FORMAT_VERSION,
             "model": self.name,
-            "config": self.model.config.model_dump(),
+            "config": self.model.config.model_dump() | self.model.provenance(),
             "dimensions": self.model.dimensions.model_dump(),
-            "provenance": self.model.provenance(),
         }
         ids = {"users": list(self.ids.users), "items": list(self.ids.items)}
         with staged(folder) as temporary:

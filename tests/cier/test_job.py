@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -71,6 +72,22 @@ def test_references_and_rows_depend_on_neither_backbone_nor_seed(backbones, tmp_
     assert_frame_equal(*(table.drop("predicted_rating", "explanation") for table in tables))
     assert tables[0]["reference"].to_list() == [f"the {name} was" for name in tables[0]["feature"]]
     assert len(tables[0]) == 4
+
+
+def test_a_capped_run_is_tested_on_users_and_items_that_it_trained_on(backbones, tmp_path):
+    config = tiny_config(backbones["sentencepiece"], epochs=1)
+    job = make_job(tmp_path, synthetic_sample(), config, max_training_rows=30, max_held_out_rows=10)
+    assert job.train().measures["training_rows"] == 30
+    measures = job.infer().measures
+    assert (measures["test_rows"], measures["unseen_test_rows"]) == (10, 0)
+
+
+def test_a_model_opens_from_any_folder(backbones, tmp_path, monkeypatch):
+    backbone = Path(backbones["sentencepiece"])
+    monkeypatch.chdir(backbone.parent)
+    saved = make_job(tmp_path, DATASET, tiny_config(backbone.name, epochs=1)).train().path
+    monkeypatch.chdir(tmp_path)
+    assert TrainedModel.open(saved).model.config.backbone == str(backbone)
 
 
 def test_a_model_from_a_later_release_is_refused(tmp_path):

@@ -2,7 +2,7 @@ import csv
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from cier.data.predictions import read_predictions
@@ -57,6 +57,8 @@ def test_a_table_as_people_save_it(read, name, text):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_any_text_survives_a_csv_writer(tmp_path, texts, separator, quoting):
+    # Text that holds both could pass for whole rows of an unquoted file.
+    assume(not (separator == "\t" and any("\t" in text and "\n" in text for text in texts)))
     texts = ["first", *texts]
     with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, delimiter=separator, quoting=quoting)
@@ -89,6 +91,7 @@ def test_parquet(tmp_path):
         ("a.jsonl", '{"explanation": ["a"]}', "line 1: explanation must be text"),
         ("a.parquet", CLEAN, "not a Parquet table"),
         ("a.txt", "\n", "is empty"),
+        ("a.txt", "a\nb\n\n\n" * 3, "Either the second line is context words"),
         ("a.txt", "a\nb\nc\nd\n", "line 1: this record has 4 lines"),
         ("a.txt", "a\nb\nc\n\na\nb\n\na\nb\nc\n\n", "line 5: this record has 2 lines"),
         (
@@ -136,6 +139,18 @@ def test_every_layout_of_generated_txt(read, records, layout, newline):
     assert table.rows() == [pair + ((4.0, 3.25) if layout == "ratings" else ()) for pair in pairs]
 
 
-def test_context_words_are_not_scored_when_every_output_is_empty(read):
-    table = read("a b\na b c\n\n\n" * 3, "generated.txt").table
-    assert table.rows() == [("a b", "")] * 3
+def test_a_model_that_wrote_nothing_scores_zero(read):
+    assert score(read('{"reference": "a", "explanation": ""}', "a.jsonl"))["bleu1"] == 0
+    assert score(read("a\n\n\nb\n\n\n", "generated.txt"))["bleu1"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "explanations"),
+    [
+        ("a.tsv", 'reference\texplanation\na\t"great\nb\tis 12"\n', ['"great', 'is 12"']),
+        ("a.jsonl", '{"explanation": NaN}\n{"explanation": "a"}', ["", "a"]),
+        ("a.csv", 'explanation\n""\n\na\n', ["", "a"]),
+    ],
+)
+def test_stray_quotes_and_gaps_lose_no_row(read, name, text, explanations):
+    assert read(text, name).table["explanation"].to_list() == explanations

@@ -27,6 +27,7 @@ def seeded(seed=0):
 def test_the_paper_preset_holds_the_published_settings():
     assert Cier.presets["paper"].model_dump() == {
         "backbone": "openlm-research/open_llama_7b_v2",
+        "backbone_revision": None,
         "backbone_layers": None,
         "lora_targets": "query_key",
         "lora_rank": 4,
