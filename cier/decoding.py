@@ -18,6 +18,7 @@ class DecodingState(Protocol):
         """Go on with only these rows, in this order."""
 
 
+@torch.inference_mode()
 def greedy_decode(state: DecodingState, eos: int, max_tokens: int) -> list[list[int]]:
     """Each row's most likely tokens, up to but not including EOS."""
     sentences: list[list[int]] = [[] for _ in range(len(state.logits))]

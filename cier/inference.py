@@ -1,13 +1,10 @@
 """A trained model's ratings and explanations for pairs."""
 
-import torch
-
 from cier.decoding import greedy_decode
 from cier.models.base import Pairs, Recommender
 from cier.progress import Listener, Progress, ignore
 
 
-@torch.inference_mode()
 def predict(
     model: Recommender, pairs: Pairs, listener: Listener = ignore
 ) -> tuple[list[float], list[str]]:

@@ -96,7 +96,7 @@ class PackedRows:
 
     def _spread(self, states: Tensor, index: Tensor) -> Tensor:
         by_token = states[0].transpose(0, 1)
-        return by_token.index_select(0, index).unflatten(0, (self.rows, -1)).transpose(1, 2)
+        return torch.unflatten(by_token.index_select(0, index), 0, (self.rows, -1)).transpose(1, 2)
 
 
 class CachedRows:

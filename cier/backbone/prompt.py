@@ -12,16 +12,16 @@ from torch import Tensor
 from cier.errors import UserError
 from cier.pretrained import first_tokens
 
-# With SmolLM2's tokenizer the prompt has 35 positions, 25 of them before the user; the
+# With SmolLM2's tokenizer the prompt has 35 positions, 26 of them before the user; the
 # authors' has 37 and 24. Speed ratios depend on those lengths, and saved models on the words.
 _INSTRUCTION = (
     "Predict the rating that the user gives the item, then write an explanation or a keyword for "
-    "it. The rating from the user"
+    "it. The rating given by the user"
 )
 # The item stands where a noun would, which a pretrained model already tends to name again.
 _BEFORE_ITEM = " for the"
 _BEFORE_RATING = " is"
-_BEFORE_TARGET = ' with {task} "'
+_BEFORE_TARGET = ' {task} "'
 
 NO_TOKEN = -1
 

@@ -58,7 +58,8 @@ class CierConfig(ModelConfig):
 
 def rating_distribution(ratings: Tensor) -> Tensor:
     """[rows, 5]: one-hot for a whole rating, split between its neighbours for a fractional one."""
-    return (1 - (ratings[:, None] - torch.arange(1, 6, device=ratings.device)).abs()).clamp(min=0)
+    distance = (ratings[:, None] - torch.arange(1, 6, device=ratings.device)).abs()
+    return torch.clamp(1 - distance, min=0)
 
 
 def expected_rating(distribution: Tensor) -> Tensor:
@@ -143,11 +144,11 @@ class Cier(Recommender):
             lora_targets="attention",
             lora_rank=8,
             lora_dropout=0,
-            lora_learning_rate=1e-3,
+            lora_learning_rate=5e-4,
             id_init_gain=0.02,
-            id_learning_rate=1e-2,
-            projection_learning_rate=2e-4,
-            rating_weight=1,
+            id_learning_rate=4e-3,
+            projection_learning_rate=1e-4,
+            rating_weight=0.5,
             epochs=2,
             decay_share=0.3,
             batch_size=32,
@@ -241,8 +242,8 @@ class Cier(Recommender):
     def optimizer(self) -> torch.optim.Optimizer:
         lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
         config = self.config
-        tables = [part.table.weight for part in self.ids.values()]
-        projections = [w for part in self.ids.values() for w in part.projection.parameters()]
+        tables = [w for name, w in self.ids.named_parameters() if ".table." in name]
+        projections = [w for name, w in self.ids.named_parameters() if ".projection." in name]
         groups = [
             {"params": tables, "lr": config.id_learning_rate},
             {
@@ -261,9 +262,11 @@ class Cier(Recommender):
         self._instruction = CachedRows(len(instruction), self.language_model.device)
         self.language_model.extend(instruction[None], self._instruction)
 
+    @torch.inference_mode()
     def rate(self, pairs: Pairs) -> Tensor:
         return expected_rating(self._predict_distribution(pairs, more_tokens=0)[0])
 
+    @torch.inference_mode()
     def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
         task = torch.tensor(self.prompt.explanation_task).expand(len(pairs), -1)
         more_tokens = task.shape[1] + self.dimensions.max_tokens

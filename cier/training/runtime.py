@@ -35,6 +35,6 @@ class Runtime(Config):
 def has_fast_bf16(device: str) -> bool:
     """Without instructions for it, bf16 is emulated and many times slower than fp32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -16,9 +16,7 @@ def assert_spelt_as_in_running_text(tokenizer):
     prompt = build_prompt(tokenizer)
     for rating, digit in enumerate(prompt.verbalizer, start=1):
         pieces = [*prompt.before_item, *prompt.before_rating, digit, *prompt.explanation_task]
-        whole = tokenizer.encode(
-            f'the for the is {rating} with explanation "', add_special_tokens=False
-        )
+        whole = tokenizer.encode(f'the for the is {rating} explanation "', add_special_tokens=False)
         assert whole[-len(pieces) :] == pieces
         assert tokenizer.decode(digit).strip() == str(rating)
 
