@@ -22,6 +22,7 @@ test: install
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest
 
+# Both sides get the allocator settings of the training process (flows/worker.py).
 bench: install
-	$(BIN)/python -m tests.benchmarks.fast_path
-	$(BIN)/python -m tests.benchmarks.scoring
+	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 \
+		$(BIN)/python -m tests.benchmarks.fast_path $(ARGS)

@@ -1,8 +1,11 @@
 """What each `cier` command does. Each imports only what it needs, since imports take seconds."""
 
 import json
+import signal
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 from rich.console import Console
@@ -33,9 +36,10 @@ def benchmark(
     make_plan(models, preset, seed, settings)
     # The flow reports for itself. Prefect would add a traceback to each of the user's mistakes.
     set_defaults({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
-    _prefect_api()
     with redirect_stdout(sys.stderr):
-        from flows.benchmark import benchmark as flow
+        with nullcontext() if _prefect_api() else _starting_temporary_server():
+            import data_checks.validate  # noqa: F401 (slow, and free while the server starts)
+            from flows.benchmark import benchmark as flow
 
         report = flow(datasets, models, splits, preset, seed, settings)  # type: ignore[call-overload]
     if as_json:
@@ -120,6 +124,23 @@ def _prefect_api() -> str | None:
                 "prefect.toml."
             ) from error
     return api
+
+
+@contextmanager
+def _starting_temporary_server() -> Iterator[None]:
+    """Start, meanwhile, the server that Prefect would start for a flow and stops at exit."""
+    from prefect.server.api.server import SubprocessASGIServer
+
+    def start() -> None:
+        # The server inherits this mask. Ctrl-C reaches it too, and were it to stop first, the flow
+        # would spend minutes trying to report its own end.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        SubprocessASGIServer().start()
+
+    with ThreadPoolExecutor(1) as thread:
+        started = thread.submit(start)
+        yield
+        started.result()
 
 
 def _print_json(content: object) -> None:

@@ -78,7 +78,7 @@ def smooth_ratings(distribution: Tensor, probability: float, generator: torch.Ge
     has_neighbours = (distribution[:, [0, 4]] == 0).all(dim=1, keepdim=True)
     alpha = share * 2 / 3 * ((draw < probability) & has_neighbours)
     neighbours = distribution.roll(1, dims=1) + distribution.roll(-1, dims=1)
-    return (1 - alpha) * distribution + alpha / 2 * neighbours
+    return torch.lerp(distribution, neighbours / 2, alpha)
 
 
 def explanation_probability(step: int, steps: int) -> float:
