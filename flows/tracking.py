@@ -90,7 +90,8 @@ class Tracker:
 class Run:
     def __init__(self, client: MlflowClient, experiment_id: str, run_id: str) -> None:
         self.id = run_id
-        self.url = f"{addresses.mlflow_ui()}/#/experiments/{experiment_id}/runs/{run_id}"
+        page = f"{addresses.mlflow_ui()}/#/experiments/{experiment_id}/runs/{run_id}"
+        self.url = f"{page}?workflowType=machine_learning"  # or the UI opens its GenAI pages
         self._client = client
         self._unwritten: list[Metric] = []
         self._written_at = time.monotonic()
