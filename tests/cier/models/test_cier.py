@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 import torch
@@ -124,7 +126,7 @@ def test_an_unseen_id_is_the_average_one(backbones):
     torch.testing.assert_close(vectors[4], vectors[:4].mean(0))
 
 
-def learn_planted_data(folder, backbone, epochs, **protocol):
+def learn(dataset, folder, backbone, epochs, **protocol):
     config = tiny_config(
         backbone,
         lora_targets="all_linear",
@@ -137,7 +139,6 @@ def learn_planted_data(folder, backbone, epochs, **protocol):
         patience=epochs,
         decay_share=0.5,
     )
-    dataset = synthetic_sample(records=1000, users=40, items=32)
     job = make_job(folder, dataset, config, **protocol)
     job.train()
     mean = dataset.part(1, "train")["rating"].mean()
@@ -146,22 +147,24 @@ def learn_planted_data(folder, backbone, epochs, **protocol):
 
 
 def test_it_predicts_planted_ratings_far_better_than_their_mean(backbone, tmp_path):
-    _, metrics, error_of_mean = learn_planted_data(tmp_path, backbone, epochs=6, max_tokens=2)
+    planted = synthetic_sample(records=1000, users=40, items=32)
+    _, metrics, error_of_mean = learn(planted, tmp_path, backbone, epochs=6, max_tokens=2)
     assert metrics["rmse"] < 0.6 * error_of_mean
 
 
 def test_it_names_the_planted_feature_and_follows_the_rating(backbones, tmp_path):
-    job, metrics, _ = learn_planted_data(tmp_path, backbones["sentencepiece"], epochs=16)
+    # Shuffled, the ratings owe nothing to the IDs, so the verdict can come only from the slot.
+    verdict = pl.when(pl.col("rating") > 3).then(pl.lit("wonderful")).otherwise(pl.lit("terrible"))
+    planted = synthetic_sample(records=2500, users=100, items=32)
+    records = planted.records.with_columns(pl.col("rating").shuffle(seed=0)).with_columns(
+        explanation=pl.format("{} {}", verdict, "feature")
+    )
+    dataset = replace(planted, records=records)
+    job, metrics, _ = learn(dataset, tmp_path, backbones["sentencepiece"], epochs=8)
     assert metrics["fmr"] > 50  # the commonest feature gives about 15
 
     model = job._trained.model
-    pairs = Pairs(torch.arange(32), torch.arange(32))
-
-    def share_saying(rating, *endings):
-        _, state = model.start(pairs, torch.full((32,), rating))
+    for rating, word in ((5.0, "wonderful"), (1.0, "terrible")):
+        _, state = model.start(Pairs(torch.arange(32), torch.arange(32)), torch.full((32,), rating))
         texts = model.texts(greedy_decode(state, model.eos, 20))
-        return sum(text.endswith(endings) for text in texts) / len(texts)
-
-    praise = ("loved it", "made our trip")
-    # The IDs tell the rating too, so the slot moves many rows rather than all.
-    assert share_saying(5.0, *praise) > share_saying(1.0, *praise) + 0.25
+        assert sum(text.startswith(word) for text in texts) >= 28
