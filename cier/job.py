@@ -12,7 +12,7 @@ import torch
 from cier.data.dataset import Dataset, Part
 from cier.files import staged
 from cier.models import model_class
-from cier.models.base import Dimensions, Examples, ModelConfig
+from cier.models.base import UNSEEN, Dimensions, Examples, ModelConfig
 from cier.pretrained import cut_texts, load_tokenizer
 from cier.progress import Listener, ignore
 from cier.protocol import Protocol
@@ -68,8 +68,7 @@ class Job:
 
     def infer(self, listener: Listener = ignore) -> Outcome:
         trained = self._trained or TrainedModel.open(self.folder / "model", self.runtime)
-        dataset = Dataset.open(self.dataset)
-        test = self._rows(dataset, "test")
+        test = self._rows(Dataset.open(self.dataset), "test")
         started = time.perf_counter()
         ratings, explanations = trained.predict(test["user"], test["item"], listener)
         seconds = time.perf_counter() - started
@@ -92,10 +91,10 @@ class Job:
             table.write_parquet(temporary)
         measures = {
             "test_rows": len(test),
-            "unseen_test_rows": _is_unseen(test, self._rows(dataset, "train")).sum(),
+            "unseen_test_rows": sum(_is_unseen(test, trained.ids)),
             "inference_rows_per_second": len(test) / seconds,
         }
-        return Outcome(path, {name: float(value) for name, value in measures.items()})
+        return Outcome(path, measures)
 
     def _rows(self, dataset: Dataset, part: Part) -> pl.DataFrame:
         rows = dataset.part(self.split, part).with_columns(
@@ -109,14 +108,15 @@ class Job:
         order = random.Random(self.split).sample(range(len(rows)), len(rows))
         if part != "train" and protocol.max_training_rows is not None:
             # The cap on training leaves out most users and items. Prefer rows of those it kept.
-            unseen = _is_unseen(rows, self._rows(dataset, "train")).to_list()
+            training = self._rows(dataset, "train")
+            unseen = _is_unseen(rows, KnownIds(training["user"], training["item"]))
             order.sort(key=unseen.__getitem__)
         return rows[sorted(order[:cap])]
 
 
-def _is_unseen(rows: pl.DataFrame, training: pl.DataFrame) -> pl.Series:
-    known = [rows[name].is_in(training[name].implode()) for name in ("user", "item")]
-    return ~(known[0] & known[1])
+def _is_unseen(rows: pl.DataFrame, ids: KnownIds) -> list[bool]:
+    pairs = ids.pairs(rows["user"], rows["item"])
+    return ((pairs.user_idx == UNSEEN) | (pairs.item_idx == UNSEEN)).tolist()
 
 
 def examples(rows: pl.DataFrame, ids: KnownIds) -> Examples:
