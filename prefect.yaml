@@ -29,3 +29,22 @@ deployments:
       overrides:
         max_training_rows: 1200
         max_held_out_rows: 150
+
+  - name: ablations
+    description: CIER beside each of the paper's ablations, on the data of `full-benchmark`.
+    entrypoint: flows.benchmark.benchmark
+    work_pool: *work_pool
+    parameters:
+      models: [ablations]
+
+  - name: grid
+    description: >-
+      The paper's grid over λ and γ, or any other settings. It chooses on the validation rows, and
+      runs only the choice on the test rows.
+    entrypoint: flows.grid.grid
+    work_pool: *work_pool
+
+  - name: report
+    description: The tables, tests and plots of finished runs, and of anyone's predictions.
+    entrypoint: flows.reporting.report
+    work_pool: *work_pool

@@ -1,22 +1,32 @@
 """A trained model's ratings and explanations for pairs."""
 
-from cier.decoding import greedy_decode
+import torch
+from torch import Tensor
+
+from cier.errors import UserError
 from cier.models.base import Pairs, Recommender
 from cier.progress import Listener, Progress, ignore
 
 
+@torch.inference_mode()
 def predict(
-    model: Recommender, pairs: Pairs, listener: Listener = ignore
+    model: Recommender, pairs: Pairs, listener: Listener = ignore, forced: Tensor | None = None
 ) -> tuple[list[float], list[str]]:
-    """`model.prepare_inference` must have been called."""
+    """Ratings from 1 to 5 and explanations; an empty list for what the model does not give.
+
+    With `forced` ratings, the explanations are of those. `prepare_inference` must have been called.
+    """
     ratings: list[float] = []
     explanations: list[str] = []
-    size = model.config.inference_batch_size
     listener(Progress("infer", 0, len(pairs)))
+    size = model.config.inference_batch_size
     for start in range(0, len(pairs), size):
-        predicted, state = model.start(pairs[start : start + size])
-        ratings += predicted.tolist()
-        explanations += model.texts(greedy_decode(state, model.eos, model.dimensions.max_tokens))
-        del state  # frees this cache before the next is made
-        listener(Progress("infer", len(ratings), len(pairs)))
+        rows = slice(start, start + size)
+        predicted, texts = model.predict(pairs[rows], None if forced is None else forced[rows])
+        if predicted is not None:
+            if not predicted.isfinite().all():
+                raise UserError("The model predicted a rating that is not a number.")
+            ratings += predicted.clamp(1, 5).tolist()
+        explanations += texts or []
+        listener(Progress("infer", min(start + size, len(pairs)), len(pairs)))
     return ratings, explanations

@@ -2,7 +2,9 @@
 
 import random
 import time
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,17 @@ import polars as pl
 import torch
 
 from cier.data.dataset import Dataset, Part
+from cier.data.predictions import FORCED_COLUMNS
+from cier.errors import UserError
 from cier.files import staged
+from cier.inference import predict
 from cier.models import model_class
-from cier.models.base import UNSEEN, Dimensions, Examples, ModelConfig
-from cier.pretrained import cut_texts, load_tokenizer
+from cier.models.base import UNSEEN, Dimensions, Examples, ModelConfig, Trainable
+from cier.pretrained import LOCAL, load_tokenizer, loaded_revision
 from cier.progress import Listener, ignore
 from cier.protocol import Protocol
-from cier.training.engines import open_engine
-from cier.training.loop import fit
+from cier.training.engines import import_engine, open_engine
+from cier.training.loop import fit_stages
 from cier.training.runtime import Runtime
 from cier.training.saved import KnownIds, TrainedModel
 
@@ -42,59 +47,94 @@ class Job:
     seed: int
     folder: Path
     deepspeed_settings: dict[str, Any] = field(default_factory=dict)
+    # A saved model that differs from this one only in settings that leave the weights alone.
+    weights_from: Path | None = None
+    scored_part: Part = "test"
     # Kept from `train` for `infer`, so that the backbone loads once.
     _trained: TrainedModel | None = field(default=None, init=False, repr=False, compare=False)
 
     def train(self, listener: Listener = ignore) -> Outcome:
-        load_tokenizer(self.protocol.reference_tokenizer)  # fail now, not after training
-        dataset = Dataset.open(self.dataset)
-        training, validation = self._rows(dataset, "train"), self._rows(dataset, "validation")
-        ids = KnownIds(training["user"], training["item"])
-        dimensions = Dimensions(
-            users=len(ids.users), items=len(ids.items), max_tokens=self.protocol.max_tokens
-        )
         runtime = self.runtime.resolved()
-        torch.manual_seed(self.seed)
-        model = model_class(self.model)(self.config, dimensions, runtime.dtype).to(runtime.device)
-        with open_engine(model, runtime, self.deepspeed_settings) as engine:
-            started = time.perf_counter()
-            parts = examples(training, ids), examples(validation, ids)
-            result = fit(model, engine, *parts, self.seed, listener)
-            seconds = time.perf_counter() - started
-        self._trained = TrainedModel(self.model, model, ids)
+        measures: dict[str, float] = {}
+        if self.weights_from:
+            source = TrainedModel.open(self.weights_from, runtime, like=self.config)
+            self._trained = replace(source, name=self.model)
+        else:
+            self._trained, measures = self._fit(runtime, listener)
         self._trained.save(self.folder / "model")
-        measures = {**asdict(result), "training_rows": len(training), "training_seconds": seconds}
-        return Outcome(self.folder / "model", measures, model.provenance())
+        return Outcome(self.folder / "model", measures, self._trained.model.provenance())
 
     def infer(self, listener: Listener = ignore) -> Outcome:
         trained = self._trained or TrainedModel.open(self.folder / "model", self.runtime)
-        test = self._rows(Dataset.open(self.dataset), "test")
+        rows = self._rows(Dataset.open(self.dataset), self.scored_part)
         started = time.perf_counter()
-        ratings, explanations = trained.predict(test["user"], test["item"], listener)
+        ratings, explanations = trained.predict(rows["user"], rows["item"], listener)
         seconds = time.perf_counter() - started
-        references = cut_texts(
-            load_tokenizer(self.protocol.reference_tokenizer),
-            test["explanation"].to_list(),
-            self.protocol.max_tokens,
-        )
-        table = test.select(
+        if not ratings and not explanations:
+            raise UserError(f"{self.model} gave neither ratings nor explanations.")
+        table = rows.select(
             "user",
             "item",
             "rating",
-            pl.Series("predicted_rating", ratings),
-            pl.Series("reference", references),
-            pl.Series("explanation", explanations),
+            pl.Series("predicted_rating", ratings or [None] * len(rows), pl.Float64),
+            pl.Series("reference", self.protocol.cut(rows["explanation"].to_list())),
+            pl.Series("explanation", explanations or [None] * len(rows), pl.String),
             "feature",
         )
+        if trained.model.takes_rating:
+            table = table.with_columns(self._at_forced_ratings(trained, rows, listener))
         path = self.folder / "predictions.parquet"
         with staged(path) as temporary:
             table.write_parquet(temporary)
         measures = {
-            "test_rows": len(test),
-            "unseen_test_rows": sum(_is_unseen(test, trained.ids)),
-            "inference_rows_per_second": len(test) / seconds,
+            f"{self.scored_part}_rows": len(rows),
+            f"unseen_{self.scored_part}_rows": sum(_is_unseen(rows, trained.ids)),
+            "inference_rows_per_second": len(rows) / seconds,
         }
         return Outcome(path, measures)
+
+    def _fit(self, runtime: Runtime, listener: Listener) -> tuple[TrainedModel, dict[str, float]]:
+        tokenizer = self.protocol.reference_tokenizer
+        load_tokenizer(tokenizer)  # fail now, not after training
+        revision = loaded_revision(tokenizer)
+        dataset = Dataset.open(self.dataset)
+        rows = self._rows(dataset, "train")
+        ids = KnownIds(rows["user"], rows["item"])
+        training, validation = examples(rows, ids), examples(self._rows(dataset, "validation"), ids)
+        dimensions = Dimensions(
+            users=len(ids.users),
+            items=len(ids.items),
+            max_tokens=self.protocol.max_tokens,
+            tokenizer=tokenizer,
+            tokenizer_revision=None if revision == LOCAL else revision,
+        )
+        load_tokenizer(tokenizer, dimensions.tokenizer_revision)
+        kind = model_class(self.model)
+        torch.manual_seed(self.seed)
+        started = time.perf_counter()
+        facts = kind.survey(self.config, dimensions, training, runtime.device)
+        seconds = time.perf_counter() - started
+        model = kind(self.config, dimensions, facts, runtime.dtype).to(runtime.device)
+        measures: dict[str, float] = {"training_rows": len(rows)}
+        if isinstance(model, Trainable):
+            import_engine(runtime)
+            engine = partial(open_engine, model, runtime, self.deepspeed_settings)
+            started = time.perf_counter()
+            measures |= asdict(fit_stages(model, engine, training, validation, self.seed, listener))
+            seconds += time.perf_counter() - started
+        return TrainedModel(self.model, model, ids), measures | {"training_seconds": seconds}
+
+    def _at_forced_ratings(
+        self, trained: TrainedModel, rows: pl.DataFrame, listener: Listener
+    ) -> Iterator[pl.Series]:
+        """What the model writes when told the rating, for the same sample in every job."""
+        count = min(len(rows), self.protocol.steerability_rows)
+        sample = sorted(random.Random(self.split).sample(range(len(rows)), count))
+        pairs = trained.ids.pairs(rows[sample, "user"], rows[sample, "item"])
+        for rating, name in FORCED_COLUMNS.items():
+            forced = torch.full((count,), float(rating))
+            _, texts = predict(trained.model, pairs, listener, forced)
+            yield pl.Series(name, [None] * len(rows), pl.String).scatter(sample, texts)
 
     def _rows(self, dataset: Dataset, part: Part) -> pl.DataFrame:
         rows = dataset.part(self.split, part).with_columns(

@@ -3,15 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from cier.errors import UserError
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+LOCAL = "local"
+
 # Bounds the memory of the tokenizer's per-text results.
 _TEXTS_AT_ONCE = 20_000
+_TOKENS_AT_ONCE = 2048
 
 
 def _anchored(name: str) -> str:
@@ -53,11 +60,11 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
 
 
 def loaded_revision(name: str) -> str:
-    """The hub commit of a model that has been loaded, or "local" for a folder."""
+    """The hub commit of a model that has been loaded, or LOCAL for a folder."""
     from huggingface_hub import try_to_load_from_cache
 
     cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
-    return Path(cached).parent.name if isinstance(cached, str) else "local"
+    return Path(cached).parent.name if isinstance(cached, str) else LOCAL
 
 
 def _encodings(tokenizer: Any, texts: Sequence[str], limit: int) -> Iterator[Any]:
@@ -84,3 +91,19 @@ def cut_texts(tokenizer: Any, texts: Sequence[str], limit: int) -> list[str]:
         text[: encoding.offsets[limit - 1][1]] if len(encoding) > limit else text
         for text, encoding in zip(texts, _encodings(tokenizer, texts, limit + 1), strict=True)
     ]
+
+
+def unpadded_batches(
+    tokenizer: Any, texts: Sequence[str], limit: int
+) -> Iterator[tuple[list[int], "Tensor"]]:
+    """An encoder's inputs in batches of equal length, each with the numbers of its texts."""
+    import torch
+
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        chunk = list(texts[start : start + _TEXTS_AT_ONCE])
+        tokens = tokenizer(chunk, truncation=True, max_length=limit)["input_ids"]
+        lengths = list(map(len, tokens))
+        by_length = sorted(range(len(tokens)), key=lengths.__getitem__)
+        for length, group in groupby(by_length, key=lengths.__getitem__):
+            for batch in torch.tensor(list(group)).split(max(1, _TOKENS_AT_ONCE // length)):
+                yield (batch + start).tolist(), torch.tensor([tokens[n] for n in batch.tolist()])

@@ -1,12 +1,16 @@
 """Every metric that a table of predictions allows. Nothing here knows the model."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cier.coherence.rule import coherence_metrics
+from cier.coherence.verdicts import has_coherence, judge_rows
 from cier.data.predictions import Predictions
 from cier.metrics.features import feature_metrics
 from cier.metrics.rating import rating_metrics
-from cier.metrics.text import text_metrics, unique_sentence_ratio
+from cier.metrics.text import Column, TextMatches, unique_sentence_ratio
 from cier.metrics.words import split_words
 from cier.progress import Listener, ignore
 
@@ -14,27 +18,51 @@ if TYPE_CHECKING:
     from cier.coherence.sentiment import SentimentJudge
 
 
-def has_coherence(predictions: Predictions) -> bool:
-    return "predicted_rating" in predictions.table and "explanation" in predictions.table
+def judged(
+    predictions: Predictions, judge: "SentimentJudge | None", listener: Listener = ignore
+) -> Predictions:
+    """With the judge's verdicts as further columns, where coherence applies."""
+    table = predictions.table
+    if judge is None or not has_coherence(table):
+        return predictions
+    return replace(predictions, table=table.hstack(judge_rows(table, judge, listener)))
 
 
 def score(
     predictions: Predictions, judge: "SentimentJudge | None" = None, listener: Listener = ignore
 ) -> dict[str, float]:
-    """A metric that does not apply is absent. Coherence needs a `judge`."""
-    table = predictions.table
-    metrics: dict[str, float] = {}
-    if "rating" in table and "predicted_rating" in table:
-        metrics |= rating_metrics(table["rating"], table["predicted_rating"])
-    if "explanation" not in table:
+    """A metric that does not apply is absent. Coherence needs a `judge`, or its verdicts."""
+    return Scorer(judged(predictions, judge, listener)).metrics()
+
+
+class Scorer:
+    """Does the slow work once, to score several subsets of the rows."""
+
+    def __init__(self, predictions: Predictions) -> None:
+        table = self._table = predictions.table
+        self._outputs = self._matches = None
+        if "explanation" in table:
+            self._outputs = split_words(table["explanation"], predictions.tokenised)
+            if "reference" in table:
+                references = split_words(table["reference"], predictions.tokenised)
+                self._matches = TextMatches(references, self._outputs)
+
+    def metrics(self, rows: Column | None = None) -> dict[str, float]:
+        """Of the rows with these numbers, or of all."""
+        rows = np.arange(len(self._table)) if rows is None else rows
+        table = self._table[rows]
+        metrics: dict[str, float] = {}
+        if "rating" in table and "predicted_rating" in table:
+            metrics |= rating_metrics(table["rating"], table["predicted_rating"])
+        if self._outputs is not None:
+            outputs = [self._outputs[row] for row in rows.tolist()]
+            if "feature" in table:
+                metrics |= feature_metrics(table["feature"].to_list(), outputs)
+            metrics["usr"] = unique_sentence_ratio(outputs)
+        if self._matches is not None:
+            metrics |= self._matches.metrics(rows)
+        if "stars" in table:
+            metrics |= coherence_metrics(table["predicted_rating"], table["stars"])
+        if "steering" in table and table["steering"].count():
+            metrics["steerability"] = float(table["steering"].drop_nulls().to_numpy().mean())
         return metrics
-    explanations = table["explanation"].to_list()
-    outputs = split_words(explanations, predictions.tokenised)
-    if "feature" in table:
-        metrics |= feature_metrics(table["feature"].to_list(), outputs)
-    metrics["usr"] = unique_sentence_ratio(outputs)
-    if "reference" in table:
-        metrics |= text_metrics(split_words(table["reference"], predictions.tokenised), outputs)
-    if judge is not None and has_coherence(predictions):
-        metrics |= coherence_metrics(table["predicted_rating"], judge.stars(explanations, listener))
-    return metrics

@@ -10,7 +10,10 @@ _SMALL_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 
 PROTOCOLS = {
     "smoke": Protocol(
-        reference_tokenizer=_SMALL_TOKENIZER, max_training_rows=48, max_held_out_rows=16
+        reference_tokenizer=_SMALL_TOKENIZER,
+        max_training_rows=48,
+        max_held_out_rows=16,
+        steerability_rows=4,
     ),
     "small": Protocol(reference_tokenizer=_SMALL_TOKENIZER),
     "paper": Protocol(reference_tokenizer="openlm-research/open_llama_7b_v2"),

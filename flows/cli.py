@@ -41,10 +41,58 @@ def _parser() -> argparse.ArgumentParser:
             )
         return added
 
-    add = command("benchmark", "train, infer and score, and log it all to MLflow").add_argument
+    for name, summary, models in (
+        ("benchmark", "train, infer, score and report", "every model, without the variants"),
+        ("ablate", "benchmark CIER beside its ablations", "ablations"),
+    ):
+        added = command(name, summary)
+        names = f"names, 'ablations' or 'all'; default: {models}"
+        added.add_argument("--models", type=_names, default=[], metavar="A,B", help=names)
+        _add_training_arguments(added, splits="all, or the first with smoke")
+
+    added = command("grid", "choose a model's settings on validation rows, and test the choice")
+    add = added.add_argument
+    add("--model", default="cier", metavar="NAME", help="default: cier")
+    add(
+        "--try",
+        dest="values",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="a setting's values; may be repeated; default: the paper's lambda and gamma",
+    )
+    add("--metric", default="", metavar="KEY", help="what chooses; default: rougeL, or else rmse")
+    _add_training_arguments(added, splits="1")
+
+    add = command("report", "rebuild the tables and plots from finished runs").add_argument
+    add("runs", nargs="*", metavar="RUN", help="MLflow run ids; default: the latest benchmark")
+    add(
+        "--add",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a row from anyone's predictions for one split; may be repeated",
+    )
+
+    add = command("validate", "run the data checks that gate training").add_argument
+    add("dataset", nargs="?", metavar="DATASET", help="default: the built-in synthetic sample")
+
+    add = command("score", "score predictions made by anything").add_argument
+    add("file", type=Path, metavar="FILE", help="Parquet, CSV, JSON Lines or a generated.txt")
+    add("--coherence", action="store_true", help="also run the sentiment judge")
+
+    summary = "run the Prefect server, a worker and the MLflow UI until Ctrl-C"
+    add = command("up", summary, json=False).add_argument
+    add("--prefect-port", type=int, metavar="PORT", help="default: 4200, or any if that is taken")
+    add("--mlflow-port", type=int, metavar="PORT", help="default: 5000, or any if that is taken")
+    return parser
+
+
+def _add_training_arguments(command: argparse.ArgumentParser, splits: str) -> None:
+    add = command.add_argument
     add("datasets", nargs="*", metavar="DATASET", help="default: the built-in synthetic sample")
-    add("--models", type=_names, default=[], metavar="A,B", help="default: all")
-    add("--splits", type=_numbers, default=[], metavar="1,2", help="default: all")
+    add("--splits", type=_numbers, default=[], metavar="1,2", help=f"default: {splits}")
     add(
         "--preset",
         type=str.lower,
@@ -62,19 +110,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="replace one of the preset's settings, such as epochs=2; may be repeated",
     )
-
-    add = command("validate", "run the data checks that gate training").add_argument
-    add("dataset", nargs="?", metavar="DATASET", help="default: the built-in synthetic sample")
-
-    add = command("score", "score predictions made by anything").add_argument
-    add("file", type=Path, metavar="FILE", help="Parquet, CSV, JSON Lines or a generated.txt")
-    add("--coherence", action="store_true", help="also run the sentiment judge")
-
-    summary = "run the Prefect server, a worker and the MLflow UI until Ctrl-C"
-    add = command("up", summary, json=False).add_argument
-    add("--prefect-port", type=int, metavar="PORT", help="default: 4200, or any if that is taken")
-    add("--mlflow-port", type=int, metavar="PORT", help="default: 5000, or any if that is taken")
-    return parser
 
 
 def _names(text: str) -> list[str]:

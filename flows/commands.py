@@ -3,10 +3,12 @@
 import json
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 from rich.console import Console
 
@@ -14,7 +16,8 @@ from cier.data.sample import SAMPLE_NAME
 from cier.data.sources import load_dataset, name_sources
 from cier.errors import UserError
 from cier.report.render import print_tables
-from cier.report.summary import METRIC_STYLES, Table
+from cier.report.styles import METRIC_STYLES
+from cier.report.table import Table
 from deployments.home import point_prefect_at_home, set_defaults
 from flows.display import say, showing_progress
 
@@ -33,22 +36,40 @@ def benchmark(
     datasets, settings = datasets or [SAMPLE_NAME], dict(overrides)
     # The flow checks these too, but only after its server has started.
     name_sources(datasets)
-    make_plan(models, preset, seed, settings)
-    # The flow reports for itself. Prefect would add a traceback to each of the user's mistakes.
-    set_defaults({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
-    with redirect_stdout(sys.stderr):
-        with nullcontext() if _prefect_api() else _starting_temporary_server():
-            import data_checks.validate  # noqa: F401 (slow, and free while the server starts)
-            from flows.benchmark import benchmark as flow
+    plan = make_plan(models, preset, seed, settings)
+    arguments = datasets, models, splits, preset, seed, settings
+    _run_flow("flows.benchmark:benchmark", arguments, as_json, plan.asked)
 
-        report = flow(datasets, models, splits, preset, seed, settings)  # type: ignore[call-overload]
-    if as_json:
-        keys = ("dataset", "model", "split", "run_id", "metrics")
-        _print_json([{key: getattr(result, key) for key in keys} for result in report.results])
-    else:
-        say("")
-        print_tables(report.tables, Console())
-        say("To browse and compare runs in MLflow: cier up")
+
+def ablate(models: list[str], **options: Any) -> None:
+    benchmark(models=models or ["ablations"], **options)
+
+
+def grid(
+    datasets: list[str],
+    model: str,
+    values: list[tuple[str, str]],
+    metric: str,
+    splits: list[int],
+    preset: str,
+    seed: int,
+    overrides: list[tuple[str, str]],
+    as_json: bool,
+) -> None:
+    from flows.search import make_search
+
+    datasets, settings = datasets or [SAMPLE_NAME], dict(overrides)
+    tried: dict[str, list[str]] = {}
+    for key, listed in values:
+        tried.setdefault(key, []).extend(filter(None, map(str.strip, listed.split(","))))
+    name_sources(datasets)
+    search = make_search(model, tried, metric, preset, seed, settings)
+    arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings
+    _run_flow("flows.grid:grid", arguments, as_json, [search.model])
+
+
+def report(runs: list[str], add: list[str], as_json: bool) -> None:
+    _run_flow("flows.reporting:report", (runs, add), as_json)
 
 
 def validate(dataset: str | None, as_json: bool) -> None:
@@ -66,6 +87,7 @@ def validate(dataset: str | None, as_json: bool) -> None:
 
 def score(file: Path, coherence: bool, as_json: bool) -> None:
     from cier import scoring
+    from cier.coherence.verdicts import has_coherence
     from cier.data.predictions import SCORED_COLUMNS, read_predictions
 
     predictions = read_predictions(file)
@@ -73,7 +95,7 @@ def score(file: Path, coherence: bool, as_json: bool) -> None:
         say(f"{file.name} has no {', '.join(absent)}: the metrics that need them are left out.")
     judge = None
     if coherence:
-        if not scoring.has_coherence(predictions):
+        if not has_coherence(predictions.table):
             raise UserError(
                 f"Coherence needs explanations and predicted ratings, and {file} lacks one of "
                 "them. Add it, or leave out --coherence."
@@ -99,6 +121,36 @@ def up(prefect_port: int | None, mlflow_port: int | None) -> None:
     from deployments.stack import serve
 
     serve(_prefect_api(), prefect_port, mlflow_port)
+
+
+def _run_flow(
+    name: str, arguments: Sequence[object], as_json: bool, models: Sequence[str] = ()
+) -> None:
+    """Print the flow's report, also when some of its jobs failed. JSON lists only `models`."""
+    # The flow reports for itself. Prefect would add a traceback to each of the user's mistakes.
+    set_defaults({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
+    failure = None
+    with redirect_stdout(sys.stderr):
+        with nullcontext() if _prefect_api() else _starting_temporary_server():
+            flow = resolve_name(name)  # slow, and free while the server starts
+            if models:
+                import data_checks.validate  # noqa: F401
+            from flows.finished import JobsFailed
+
+        try:
+            finished = flow(*arguments)
+        except JobsFailed as error:
+            finished, failure = error.report, error
+    if as_json:
+        keys = ("dataset", "model", "split", "run_id", "metrics")
+        results = [each for each in finished.results if not models or each.model in models]
+        _print_json([{key: getattr(result, key) for key in keys} for result in results])
+    else:
+        say("")
+        print_tables(finished.brief_tables, Console())
+        say("To browse and compare runs in MLflow: cier up")
+    if failure:
+        raise failure
 
 
 def _prefect_api() -> str | None:

@@ -1,5 +1,6 @@
 """Messages and progress, on standard error and in the log of the Prefect run."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,14 @@ _console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft
 
 def say(message: str) -> None:
     _console.print(message)
+
+
+def announce(message: str, is_error: bool = False) -> None:
+    """From inside a flow."""
+    from prefect import get_run_logger
+
+    get_run_logger().log(logging.ERROR if is_error else logging.INFO, message)
+    say(message)
 
 
 def clock(seconds: float) -> str:

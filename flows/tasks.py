@@ -1,14 +1,13 @@
 """The steps of a benchmark. Each makes one library call, logs it, and hands on a path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 from filelock import FileLock
 from prefect import get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from cier import scoring
@@ -16,19 +15,18 @@ from cier.data.dataset import Dataset
 from cier.data.predictions import read_predictions
 from cier.data.sources import load_dataset
 from cier.errors import UserError
-from cier.job import Job
+from cier.files import staged
 from cier.progress import Progress
-from cier.report.render import markdown
-from cier.report.summary import Result, Table, examples_table, metrics_table
+from cier.report.results import VERDICTS
 from data_checks.results import Validation
 from deployments.home import home
-from flows.display import say, showing_progress
-from flows.plan import Plan
+from flows.display import announce, showing_progress
 from flows.tracking import Run
 from flows.worker import Worker
 
 if TYPE_CHECKING:
     from cier.coherence.sentiment import SentimentJudge
+    from cier.job import Job, Outcome
 
 # MLflow's UI loads a table whole. Every row is in predictions.parquet.
 _PREVIEW_ROWS = 1_000
@@ -41,15 +39,11 @@ class StoredDataset:
     fingerprint: str
     synthetic: bool
     splits: list[int]
+    sizes: dict[str, int]
 
     @property
     def label(self) -> str:
         return f"{self.name} (synthetic data)" if self.synthetic else self.name
-
-
-def announce(message: str) -> None:
-    get_run_logger().info(message)
-    say(message)
 
 
 @task(task_run_name="load {name}", cache_policy=NO_CACHE)
@@ -61,7 +55,7 @@ def load(source: str, name: str) -> StoredDataset:
         if not folder.exists():
             dataset.save(folder)
     return StoredDataset(
-        name, folder, dataset.fingerprint, dataset.synthetic, dataset.split_numbers
+        name, folder, dataset.fingerprint, dataset.synthetic, dataset.split_numbers, dataset.sizes
     )
 
 
@@ -83,20 +77,29 @@ def validate(dataset: StoredDataset, splits: Sequence[int], parent: Run) -> Vali
 
 
 @task(task_run_name="train {label}", cache_policy=NO_CACHE)
-def train(label: str, job: Job, worker: Worker, run: Run) -> Path:
-    return _run_stage("train", label, job, worker, run)
+def train(label: str, job: "Job", worker: Worker, run: Run, reused: "Outcome | None") -> "Outcome":
+    """`reused` is the training that gave the job's `weights_from`; its cost stands."""
+    outcome = _run_stage("train", label, job, worker, run)
+    outcome = replace(outcome, measures=reused.measures) if reused else outcome
+    run.log_metrics({k: v for k, v in outcome.measures.items() if not k.startswith("peak_")})
+    return outcome
 
 
 @task(task_run_name="infer {label}", cache_policy=NO_CACHE)
-def infer(label: str, job: Job, worker: Worker, run: Run) -> Path:
-    path = _run_stage("infer", label, job, worker, run)
-    run.log_table("predictions.json", pl.read_parquet(path, n_rows=_PREVIEW_ROWS, glob=False))
-    return path
+def infer(label: str, job: "Job", worker: Worker, run: Run, training: "Outcome") -> Path:
+    outcome = _run_stage("infer", label, job, worker, run)
+    peaks = {k: v for k, v in training.measures.items() if k.startswith("peak_")}
+    run.log_metrics({k: max(v, peaks.get(k, v)) for k, v in outcome.measures.items()})
+    preview = pl.read_parquet(outcome.path, n_rows=_PREVIEW_ROWS, glob=False)
+    run.log_table("predictions.json", preview)
+    if unseen := outcome.measures.get("unseen_test_rows"):
+        announce(f"{label}: {unseen:,.0f} test rows have a user or item that was not trained on.")
+    return outcome.path
 
 
 def _run_stage(
-    stage: Literal["train", "infer"], label: str, job: Job, worker: Worker, run: Run
-) -> Path:
+    stage: Literal["train", "infer"], label: str, job: "Job", worker: Worker, run: Run
+) -> "Outcome":
     with showing_progress(label, get_run_logger().info) as show:
 
         def listen(progress: Progress) -> None:
@@ -105,42 +108,28 @@ def _run_stage(
 
         outcome = worker.run(job, stage, listen)
     run.log_parameters(outcome.provenance)
-    run.log_metrics(outcome.measures)
     run.log_path(outcome.path)
-    if unseen := outcome.measures.get("unseen_test_rows"):
-        announce(f"{label}: {unseen:,.0f} test rows have a user or item that was not trained on.")
-    return outcome.path
+    return outcome
 
 
 @task(task_run_name="score {label}", cache_policy=NO_CACHE)
-def score(label: str, predictions: Path, judge: "SentimentJudge", run: Run) -> dict[str, float]:
-    with showing_progress(label, get_run_logger().info) as show:
-        metrics = scoring.score(read_predictions(predictions), judge, show)
-    run.log_metrics(metrics)
+def score(
+    label: str, predictions: Path, judge: "SentimentJudge", run: Run, prefix: str
+) -> dict[str, float]:
+    """`prefix` keeps the metrics of validation rows apart from those of test rows."""
+    metrics = judge_and_score(label, predictions, judge)
+    if predictions.with_name(VERDICTS).exists():
+        run.log_path(predictions.with_name(VERDICTS))
+    run.log_metrics({prefix + key: value for key, value in metrics.items()})
     return metrics
 
 
-@task(task_run_name="report", cache_policy=NO_CACHE)
-def report(
-    results: Sequence[Result], datasets: Sequence[StoredDataset], plan: Plan, parent: Run
-) -> list[Table]:
-    tables = []
-    for dataset in datasets:
-        if own := [result for result in results if result.dataset == dataset.name]:
-            title = f"{dataset.label}, {plan.describe()}"
-            tables.append(metrics_table(title, own))
-            tables += [
-                examples_table(f"{title}: {result.model} on split {result.split}", result)
-                for result in own
-                if result.split == own[0].split
-            ]
-    rows = [
-        {"dataset": each.dataset, "preset": plan.preset, "model": each.model, "split": each.split}
-        | {"run_id": each.run_id, **each.metrics}
-        for each in results
-    ]
-    page = markdown(tables)
-    parent.log_table("results.json", pl.DataFrame(rows, infer_schema_length=None))
-    parent.log_text("results.md", page)
-    create_markdown_artifact(f"{page}\n[Open in MLflow]({parent.url})", "results", "Results")
-    return tables
+def judge_and_score(label: str, path: Path, judge: "SentimentJudge | None") -> dict[str, float]:
+    """The verdicts are kept beside the predictions, so that a report need not judge again."""
+    predictions = read_predictions(path)
+    with showing_progress(label, get_run_logger().info) as show:
+        judged = scoring.judged(predictions, judge, show)
+    if judged is not predictions:
+        with staged(path.with_name(VERDICTS)) as temporary:
+            judged.table.drop(predictions.table.columns).write_parquet(temporary)
+    return scoring.score(judged)

@@ -6,6 +6,7 @@ import platform
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _LIBRARIES = "cier torch transformers tokenizers peft deepspeed prefect mlflow g
 _SECONDS_BETWEEN_WRITES = 10
 
 
+@cache
 def versions() -> dict[str, str]:
     libraries = {f"version.{name}": version(name) for name in _LIBRARIES.split()}
     return {"version.python": platform.python_version(), **libraries}
@@ -114,18 +116,18 @@ class Run:
             self._client.log_batch(self.id, metrics=self._unwritten)
         self._unwritten, self._written_at = [], time.monotonic()
 
-    def log_path(self, path: Path) -> None:
-        """A file or a folder, under its own name."""
+    def log_contents(self, folder: Path) -> None:
+        self._client.log_artifacts(self.id, str(folder))
+
+    def log_path(self, path: Path, name: str = "") -> None:
+        """A file or a folder, under its own name unless a folder is given another."""
         if path.is_dir():
-            self._client.log_artifacts(self.id, str(path), path.name)
+            self._client.log_artifacts(self.id, str(path), name or path.name)
         else:
             self._client.log_artifact(self.id, str(path))
 
     def log_json(self, name: str, content: dict[str, Any]) -> None:
         self._client.log_dict(self.id, content, name)
-
-    def log_text(self, name: str, text: str) -> None:
-        self._client.log_text(self.id, text, name)
 
     def log_table(self, name: str, table: pl.DataFrame) -> None:
         self._client.log_table(self.id, table.to_pandas(), name)

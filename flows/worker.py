@@ -4,15 +4,19 @@ DeepSpeed keeps process-wide state and prints to standard output, and a kill for
 should leave the flow alive to report it. So jobs run here, one after another.
 """
 
+import ctypes
 import gc
 import os
 import signal
 import subprocess
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+
+import psutil
 
 from cier.errors import UserError
 from cier.progress import Listener, Progress
@@ -77,20 +81,50 @@ class Worker:
         return UserError(f"The training process ended with status {status}. See {self.log}.")
 
 
+class _PeakMemory:
+    """Since it was made. Freed memory is kept, so reading it at each report misses no peak."""
+
+    def __init__(self) -> None:
+        import torch
+
+        gc.collect()  # the last job's backbone goes before the next one's comes
+        ctypes.CDLL(None).malloc_trim(0)
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        self._process, self._resident = psutil.Process(), 0
+
+    def read(self) -> None:
+        self._resident = max(self._resident, self._process.memory_info().rss)
+
+    def measures(self) -> dict[str, float]:
+        import torch
+
+        self.read()
+        measures = {"peak_memory_gb": self._resident / 1e9}
+        if torch.cuda.is_initialized():
+            measures["peak_gpu_memory_gb"] = torch.cuda.max_memory_allocated() / 1e9
+        return measures
+
+
 def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the flow decides what Ctrl-C ends
     import peft  # noqa: F401 (the slowest import, made while the flow is still validating)
     import torch
+
+    def report(progress: Progress) -> None:
+        memory.read()
+        connection.send(progress)
 
     current = None
     while True:
         job, stage = connection.recv()
         if job != current:
             current = job
-            gc.collect()  # the last job's backbone goes before the next one's comes
-            torch.cuda.empty_cache()
+            memory = _PeakMemory()
         try:
-            reply = getattr(current, stage)(connection.send)
+            reply = getattr(current, stage)(report)
+            reply = replace(reply, measures=reply.measures | memory.measures())
         except UserError as error:
             reply = error
         except torch.OutOfMemoryError:

@@ -57,6 +57,10 @@ class PlainCier(nn.Module):
 
     def soft_rating(self, distribution):
         digits = self.words(self.prompt.verbalizer)
+        if self.config.rating_slot == "absent":
+            return digits[:0].expand(len(distribution), -1, -1)
+        if self.config.rating_slot == "linear":
+            return self.ids["rating"](distribution.to(digits.device))[:, None]
         return (distribution.to(digits.device)[:, :, None] * digits).sum(1, keepdim=True)  # eq. 3
 
     def forward(self, batch):
@@ -69,9 +73,10 @@ class PlainCier(nn.Module):
             tails.append(torch.tensor(task + target))
             labels.append(torch.tensor([IGNORED] * len(task) + target))
         question = self.question(batch.pairs)
-        start = question.shape[1] + 1
+        slot = self.soft_rating(batch.rating_input)
+        start = question.shape[1] + slot.shape[1]
         tail = self.words(pad_sequence(tails, batch_first=True))
-        inputs = torch.cat([question, self.soft_rating(batch.rating_input), tail], dim=1)
+        inputs = torch.cat([question, slot, tail], dim=1)
         mask = pad_sequence([torch.ones(start + len(each)) for each in tails], batch_first=True)
         labels = pad_sequence(labels, batch_first=True, padding_value=IGNORED)
         labels = nn.functional.pad(labels, (start, 0), value=IGNORED)
@@ -79,7 +84,7 @@ class PlainCier(nn.Module):
         output = self.run(
             inputs, attention_mask=mask.to(device), labels=labels.to(device), use_cache=False
         )
-        digits = output.logits[:, start - 2, self.prompt.verbalizer].float()  # eq. 1
+        digits = output.logits[:, question.shape[1] - 1, self.prompt.verbalizer].float()  # eq. 1
         rating = -(batch.rating_target.to(device) * digits.log_softmax(-1)).sum(-1).mean()  # eq. 8
         return output.loss + self.config.rating_weight * rating, output.loss, rating  # eq. 10
 
@@ -94,8 +99,11 @@ class PlainCier(nn.Module):
         task = self.words(self.prompt.explanation_task).expand(len(pairs), -1, -1)
         inputs = torch.cat([question, self.soft_rating(distribution), task], dim=1)  # eq. 4
         cache, columns = None, []
+        seen = inputs.new_ones(inputs.shape[:2], dtype=torch.long)
+        seen[:, question.shape[1]] = not self.config.mask_rating
         for _ in range(self.max_tokens):
-            output = self.run(inputs, cache=cache, use_cache=True)
+            output = self.run(inputs, attention_mask=seen, cache=cache, use_cache=True)
+            seen = nn.functional.pad(seen, (0, 1), value=1)
             cache = output.cache
             columns.append(output.logits[:, -1].argmax(-1))
             inputs = self.words(columns[-1][:, None])

@@ -42,7 +42,7 @@ def tiny_cier(backbone, dtype=torch.float32, **settings):
     """With an adapter that already matters: a new one adds exactly nothing."""
     torch.manual_seed(0)
     model = Cier(
-        tiny_config(backbone, **settings), Dimensions(users=4, items=3, max_tokens=20), dtype
+        tiny_config(backbone, **settings), Dimensions(users=4, items=3, max_tokens=20), {}, dtype
     )
     for name, weight in model.named_parameters():
         if "lora_B" in name:
@@ -50,12 +50,12 @@ def tiny_cier(backbone, dtype=torch.float32, **settings):
     return model
 
 
-def make_job(folder, dataset, config, engine="torch", seed=0, **protocol):
+def make_job(folder, dataset, config, engine="torch", seed=0, model="cier", **protocol):
     dataset.save(folder / "dataset")
     return Job(
         folder / "dataset",
         1,
-        "cier",
+        model,
         config,
         Protocol(reference_tokenizer=SMOLLM2, **protocol),
         Runtime(engine=engine, device="cpu", precision="fp32"),

@@ -38,8 +38,10 @@ def attend_by_pattern(
     return pattern.attend(layer, query, key, value, scale=scaling, dropout_p=dropout), None
 
 
-def _attend_causally(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-    """Causal attention for queries that stand at the end of their keys."""
+def _attend_causally(
+    query: Tensor, key: Tensor, value: Tensor, mutual: int = 0, **options: Any
+) -> Tensor:
+    """For queries that stand at the end of their keys. All may see the first `mutual` keys."""
     rows, heads, queries, width = query.shape
     key_heads, keys = key.shape[1:3]
     # Heads that share a key head are laid end to end, so that keys are never repeated.
@@ -49,6 +51,7 @@ def _attend_causally(query: Tensor, key: Tensor, value: Tensor, **options: Any) 
     if queries > 1:
         mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device)
         mask = mask.tril(keys - queries).repeat(group, 1)
+        mask[:, :mutual] = True
     output = scaled_dot_product_attention(query, key, value, attn_mask=mask, **options)
     return output.reshape(rows, heads, queries, -1).transpose(1, 2)
 
@@ -83,15 +86,16 @@ class PackedRows:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
-        prefix = _attend_causally(
-            *(states[:, :, : self.prefix_length] for states in (query, key, value)), **options
-        )
         rows = _attend_causally(
             self._spread(query, self._queries),
             self._spread(key, self._keys),
             self._spread(value, self._keys),
             **options,
         )
+        if self.prefix_length == 0:
+            return self.pack(rows)[None]
+        query, key, value = (states[:, :, : self.prefix_length] for states in (query, key, value))
+        prefix = _attend_causally(query, key, value, **options)
         return torch.cat([prefix[0], self.pack(rows)])[None]
 
     def _spread(self, states: Tensor, index: Tensor) -> Tensor:
@@ -106,15 +110,19 @@ class CachedRows:
         self._capacity = capacity
         self._device = device
         self._length = 0
+        self._skipped = 0
         self._layers: dict[int, Tensor] = {}  # [2, rows, key heads, capacity, width]
         self.positions = torch.empty(1, 0)
 
     def grow(self, tokens: int) -> None:
         """Make room for the inputs of the next forward pass."""
-        self.positions = torch.arange(self._length, self._length + tokens, device=self._device)[
-            None
-        ]
+        first = self._length + self._skipped
+        self.positions = torch.arange(first, first + tokens, device=self._device)[None]
         self._length += tokens
+
+    def skip(self) -> None:
+        """Pass over a position, as if its input were there but masked."""
+        self._skipped += 1
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
@@ -130,7 +138,7 @@ class CachedRows:
     def fork(self, rows: int, more_tokens: int) -> "CachedRows":
         """`rows` rows that each continue from this cache's one row."""
         forked = CachedRows(self._length + more_tokens, self._device)
-        forked._length = self._length
+        forked._length, forked._skipped = self._length, self._skipped
         for layer, states in self._layers.items():
             _, _, heads, _, width = states.shape
             copy = states.new_empty(2, rows, heads, forked._capacity, width)

@@ -1,7 +1,6 @@
-"""Loading a backbone, giving it LoRA, and running it under an attention pattern."""
+"""Loading a backbone, and running it under an attention pattern."""
 
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,31 +9,28 @@ from cier.backbone.attention import IMPLEMENTATION, CachedRows, Pattern, attend_
 from cier.errors import UserError
 from cier.pretrained import loading
 
-LoraTargets = Literal["query_key", "attention", "all_linear"]
 
-# GPT-2 and Phi-3 fuse their query, key and value projections into one.
-_QUERY_KEY = "q_proj|k_proj|c_attn|qkv_proj"
-_LORA_MODULES: dict[LoraTargets, str] = {
-    "query_key": rf".*\.({_QUERY_KEY})",
-    "attention": rf".*\.({_QUERY_KEY}|v_proj|o_proj|attn\.c_proj)",
-    "all_linear": "all-linear",
-}
+def keep_first_layers(name: str, layers: int | None, revision: str | None = None) -> Any:
+    """A pretrained model's configuration, cut to its first `layers` if given."""
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    if layers is not None:
+        config.num_hidden_layers = min(layers, config.num_hidden_layers)
+    return config
 
 
 def load_causal_model(
     name: str, dtype: torch.dtype, layers: int | None = None, revision: str | None = None
 ) -> Any:
     """The pretrained model with its usual attention, cut to its first `layers` if given."""
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM
 
     with loading(name):
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-        if layers is not None:
-            config.num_hidden_layers = min(layers, config.num_hidden_layers)
         model, report = AutoModelForCausalLM.from_pretrained(
             name,
             revision=revision,
-            config=config,
+            config=keep_first_layers(name, layers, revision),
             dtype=dtype,
             trust_remote_code=False,
             output_loading_info=True,
@@ -48,30 +44,13 @@ def load_causal_model(
 
 
 class LanguageModel(nn.Module):
-    """A frozen causal model with a peft LoRA adapter."""
-
-    def __init__(self, model: Any, targets: LoraTargets, rank: int, alpha: float, dropout: float):
-        from peft import LoraConfig, get_peft_model
+    def __init__(self, model: Any) -> None:
         from transformers import AttentionInterface
 
         super().__init__()
         AttentionInterface.register(IMPLEMENTATION, attend_by_pattern)
         self.model = model
         self._switch_attention()
-        lora = LoraConfig(
-            r=rank,
-            lora_alpha=alpha,
-            lora_dropout=dropout,
-            target_modules=_LORA_MODULES[targets],
-            fan_in_fan_out=model.config.model_type == "gpt2",
-        )
-        # peft changes `model` in place. Its wrapper is kept out of the module tree, or every
-        # weight would be listed twice.
-        self._adapter: Any
-        try:
-            self.__dict__["_adapter"] = get_peft_model(model, lora)
-        except ValueError as error:
-            raise self._unsupported() from error
 
     @property
     def width(self) -> int:
@@ -112,23 +91,6 @@ class LanguageModel(nn.Module):
         head = self.model.get_output_embeddings()
         bias = None if head.bias is None else head.bias[tokens].float()
         return nn.functional.linear(hidden.float(), head.weight[tokens].float(), bias)
-
-    def save_adapter(self, folder: Path) -> None:
-        # The word table is frozen; left to decide, peft asks the hub whether it changed.
-        self._adapter.save_pretrained(folder, save_embedding_layers=False)
-        (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card
-
-    def load_adapter(self, folder: Path) -> None:
-        from peft import set_peft_model_state_dict
-        from safetensors.torch import load_file
-
-        set_peft_model_state_dict(self._adapter, load_file(folder / "adapter_model.safetensors"))
-
-    def merge_adapter(self) -> None:
-        """Fold LoRA into the frozen weights. The model can no longer be trained or saved."""
-        if self._adapter is not None:
-            self._adapter.merge_and_unload()
-            self._adapter = None
 
     @torch.no_grad()
     def _switch_attention(self) -> None:

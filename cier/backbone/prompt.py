@@ -87,3 +87,10 @@ def encode_targets(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Ten
     for row, ids in enumerate(first_tokens(tokenizer, spelt, max_tokens)):
         distinct[row, : len(ids) + 1] = [*ids, eos]
     return torch.from_numpy(distinct[[row_of[text] for text in texts], :max_tokens])
+
+
+def decode_targets(tokenizer: Any, sentences: list[list[int]]) -> list[str]:
+    texts = tokenizer.batch_decode(
+        sentences, skip_special_tokens=True, clean_up_tokenization_spaces=False
+    )
+    return [text.strip() for text in texts]

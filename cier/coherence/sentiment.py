@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -10,10 +9,8 @@ from numpy.typing import NDArray
 
 from cier.coherence import DEFAULT_JUDGE
 from cier.errors import UserError
-from cier.pretrained import load_tokenizer, loading
+from cier.pretrained import load_tokenizer, loading, unpadded_batches
 from cier.progress import Listener, Progress, ignore
-
-_TOKENS_AT_ONCE = 2048
 
 
 class SentimentJudge:
@@ -35,24 +32,20 @@ class SentimentJudge:
         self.model.to(device).eval()
 
     @torch.inference_mode()
-    def stars(self, texts: Sequence[str], listener: Listener = ignore) -> NDArray[np.int64]:
-        """Each text's top class. Distinct texts are judged once, in batches with no padding."""
+    def probabilities(
+        self, texts: Sequence[str], listener: Listener = ignore
+    ) -> NDArray[np.float64]:
+        """[texts, 5], for 1 to 5 stars. Each distinct text is judged once."""
         number_of = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
-        tokens = self.tokenizer(list(number_of), truncation=True, max_length=limit)["input_ids"]
-        lengths = list(map(len, tokens))
-        by_length = sorted(range(len(tokens)), key=lengths.__getitem__)
-        stars = np.empty(len(tokens), dtype=np.int64)
+        probabilities = np.empty((len(number_of), 5))
         judged = 0
-        for length, group in groupby(by_length, key=lengths.__getitem__):
-            for batch in torch.tensor(list(group)).split(max(1, _TOKENS_AT_ONCE // length)):
-                numbers = batch.tolist()
-                inputs = torch.tensor([tokens[number] for number in numbers])
-                logits = self.model(input_ids=inputs.to(self.model.device)).logits
-                stars[numbers] = 1 + logits.argmax(dim=-1).cpu().numpy()
-                judged += len(numbers)
-                listener(Progress("judge", judged, len(tokens)))
-        return stars[[number_of[text] for text in texts]]
+        for numbers, inputs in unpadded_batches(self.tokenizer, list(number_of), limit):
+            logits = self.model(input_ids=inputs.to(self.model.device)).logits
+            probabilities[numbers] = logits.double().softmax(dim=-1).cpu().numpy()
+            judged += len(numbers)
+            listener(Progress("judge", judged, len(number_of)))
+        return probabilities[[number_of[text] for text in texts]]
 
 
 @lru_cache(maxsize=1)

@@ -46,6 +46,14 @@ class Dataset:
     def part(self, split: int, part: Part) -> pl.DataFrame:
         return self.records[self.splits.filter(split=split, part=part)["row"]]
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The paper's Table 1."""
+        distinct = {
+            f"{name}s": self.records[name].n_unique() for name in ("user", "item", "feature")
+        }
+        return distinct | {"records": len(self.records)}
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the contents, whatever file format they came from."""

@@ -1,5 +1,6 @@
 """Predictions made by anything, checked and ready to score."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,22 +11,29 @@ from cier.data.tables import PLACE, has_header, numbers, read_table, require
 from cier.errors import UserError
 
 SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
+# What the model wrote when it was told the rating, in a sample of the rows.
+FORCED_COLUMNS = {1: "explanation_at_1", 5: "explanation_at_5"}
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    table: pl.DataFrame  # those of the scored columns that hold anything; no nulls
+    table: (
+        pl.DataFrame
+    )  # those of the scored columns that hold anything; only forced ones have nulls
     tokenised: bool = False  # whether the texts are to be split as they stand
 
 
-def read_predictions(path: Path) -> Predictions:
+def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:
+    """`also` names further columns to keep, as text, where the file has them."""
+    wanted = (*SCORED_COLUMNS, *FORCED_COLUMNS.values(), *also)
     is_generated = path.suffix.lower() in (".txt", "") and not has_header(path, SCORED_COLUMNS)
-    table = read_generated(path) if is_generated else read_table(path, SCORED_COLUMNS)
+    table = read_generated(path) if is_generated else read_table(path, wanted)
     if table.is_empty():
         raise UserError(f"{path} has no rows.")
     # A model that gives no ratings, or no texts, may leave the column in place with no values.
     unused = [column.name for column in table if column.is_null().all()]
-    table = table.drop(unused).with_columns(pl.all().fill_null("").str.strip_chars())
+    table = table.drop(unused).with_columns(pl.exclude(FORCED_COLUMNS.values()).fill_null(""))
+    table = table.with_columns(pl.all().str.strip_chars())
 
     if "rating" in table:
         ratings = numbers(table, "rating", path)
@@ -36,7 +44,9 @@ def read_predictions(path: Path) -> Predictions:
     for name in ("reference", "feature"):
         if name in table:
             require(table, table[name] != "", name, "given in every row", path)
-    if "explanation" not in table and not {"rating", "predicted_rating"} <= set(table.columns):
+    # Given the IDs, the caller finds the true ratings.
+    has_truth = "rating" in table or {"user", "item"} <= set(table.columns)
+    if "explanation" not in table and not (has_truth and "predicted_rating" in table):
         raise UserError(
             f"{path} has nothing to score. It needs the column explanation, or both rating and "
             f"predicted_rating. It has values for: {', '.join(table.columns[1:]) or 'none'}."

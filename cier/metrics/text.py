@@ -3,33 +3,43 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cier.metrics.words import Sentences
 
+Column = NDArray[Any]
+
 
 class _Overlap(NamedTuple):
-    """How the n-grams of one order match."""
+    """How the n-grams of one order match, row by row."""
 
-    matched: int  # each counted at most as often as its reference has it
-    produced: int
-    mean_recall: float  # over rows, of distinct n-grams
+    matched: Column  # each counted at most as often as its reference has it
+    produced: Column
+    recall: Column  # of distinct n-grams
 
 
-def text_metrics(references: Sentences, outputs: Sentences) -> dict[str, float]:
-    overlaps = list(_overlaps(references, outputs, highest_order=4))
-    reference_length = sum(map(len, references))
-    rows = zip(references, outputs, strict=True)
-    return {
-        "bleu1": 100 * _bleu(overlaps[:1], reference_length),
-        "bleu4": 100 * _bleu(overlaps, reference_length),
-        "rouge1": 100 * overlaps[0].mean_recall,
-        "rouge2": 100 * overlaps[1].mean_recall,
-        "rougeL": 100 * math.fsum(_rouge_l(*row) for row in rows) / len(outputs),
-    }
+class TextMatches:
+    """Each row's counts, so that any subset of the rows is scored without matching again."""
+
+    def __init__(self, references: Sentences, outputs: Sentences) -> None:
+        self._overlaps = list(_overlaps(references, outputs, highest_order=4))
+        self._reference_lengths = np.fromiter(map(len, references), dtype=np.int64)
+        self._rouge_l = np.fromiter(map(_rouge_l, references, outputs), dtype=float)
+
+    def metrics(self, rows: Column | slice = slice(None)) -> dict[str, float]:
+        overlaps = [_Overlap(*(column[rows] for column in each)) for each in self._overlaps]
+        reference_length = int(self._reference_lengths[rows].sum())
+        return {
+            "bleu1": 100 * _bleu(overlaps[:1], reference_length),
+            "bleu4": 100 * _bleu(overlaps, reference_length),
+            "rouge1": 100 * float(overlaps[0].recall.mean()),
+            "rouge2": 100 * float(overlaps[1].recall.mean()),
+            "rougeL": 100 * float(self._rouge_l[rows].mean()),
+        }
 
 
 def unique_sentence_ratio(outputs: Sentences) -> float:
@@ -62,14 +72,15 @@ def _overlaps(references: Sentences, outputs: Sentences, highest_order: int) -> 
         found_by_row = np.bincount(row_of_gram[matched > 0], minlength=rows)
         wanted_by_row = np.bincount(row_of_gram[wanted > 0], minlength=rows)
         recall = found_by_row / wanted_by_row.clip(min=1)
-        yield _Overlap(int(matched.sum()), int(produced.sum()), float(recall.mean()))
+        matched_by_row = np.bincount(row_of_gram, matched, minlength=rows)
+        yield _Overlap(matched_by_row, (lengths[rows:] - order + 1).clip(min=0), recall)
 
 
 def _bleu(overlaps: Sequence[_Overlap], reference_length: int) -> float:
-    if any(overlap.matched == 0 for overlap in overlaps):
+    if not all(overlap.matched.any() for overlap in overlaps):
         return 0.0
-    log_precision = sum(math.log(each.matched / each.produced) for each in overlaps) / len(overlaps)
-    log_brevity = min(0.0, 1 - reference_length / overlaps[0].produced)
+    log_precision = fmean(math.log(each.matched.sum() / each.produced.sum()) for each in overlaps)
+    log_brevity = min(0.0, 1 - reference_length / overlaps[0].produced.sum())
     return math.exp(log_precision + log_brevity)
 
 

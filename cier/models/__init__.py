@@ -1,22 +1,115 @@
 """The models, by name. Each is imported only when it is asked for."""
 
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cier.errors import UserError
 
 if TYPE_CHECKING:
     from cier.models.base import Recommender
 
-_MODELS = {"cier": "cier.models.cier:Cier"}
+ENTRY_POINTS = "cier.models"
+PRESETS = ("paper", "small", "smoke")
+
+# In the order of the paper's tables, after the floors.
+_OURS = {
+    "biases": "cier.models.biases:Biases",
+    "item-sentence": "cier.models.item_sentence:ItemSentence",
+    "svdpp": "cier.models.svdpp:Svdpp",
+    "deepconn": "cier.models.deepconn:DeepConn",
+    "narre": "cier.models.narre:Narre",
+    "nrt": "cier.models.nrt:Nrt",
+    "att2seq": "cier.models.att2seq:Att2Seq",
+    "peter": "cier.models.peter:Peter",
+    "cer": "cier.models.cer:Cer",
+    "pepler": "cier.models.pepler:Pepler",
+    "erra": "cier.models.erra:Erra",
+    "cier": "cier.models.cier:Cier",
+}
+
+# Every benchmark runs these, so that no table lacks them.
+FLOORS = ("biases", "item-sentence")
+
+
+class Variant(NamedTuple):
+    """A model with some of its settings fixed, under a name of its own."""
+
+    model: str
+    settings: Mapping[str, Any]
+
+
+VARIANTS = {
+    "pepler-prompt": Variant("pepler", {"variant": "prompt"}),
+    "pepler-mlp": Variant("pepler", {"variant": "mlp"}),
+    "cier-m": Variant("cier", {"mask_rating": True}),
+    "cier-two-stage": Variant("cier", {"schedule": "two_stage"}),
+    "cier-vanilla": Variant("cier", {"schedule": "vanilla"}),
+    "cier-no-rs": Variant("cier", {"smoothing_probability": 0.0}),
+    "cier-no-sr2we": Variant("cier", {"rating_slot": "linear"}),
+    "cier-no-ra": Variant("cier", {"rating_slot": "absent"}),
+}
+
+
+def variant(name: str) -> Variant:
+    return VARIANTS.get(name, Variant(name, {}))
 
 
 def model_names() -> list[str]:
-    return list(_MODELS)
+    """Every name, each model followed by its variants."""
+    names = [*_OURS, *VARIANTS]
+    return [name for model in _OURS for name in names if variant(name).model == model] + sorted(
+        set(_installed()) - set(names)
+    )
+
+
+def default_models() -> list[str]:
+    """CIER-M is among them, since it costs no training."""
+    return [name for name in model_names() if name not in VARIANTS or name == "cier-m"]
+
+
+def ablations() -> list[str]:
+    return [name for name in model_names() if variant(name).model == "cier"]
 
 
 def model_class(name: str) -> "type[Recommender]":
-    if name not in _MODELS:
-        raise UserError(f"There is no model named '{name}'. Choose from: {', '.join(_MODELS)}.")
-    model: type[Recommender] = resolve_name(_MODELS[name])
-    return model
+    from cier.models.base import Recommender
+
+    model, installed = variant(name).model, _installed().get(name, [])
+    if len(installed) + (model in _OURS) > 1:
+        raise UserError(
+            f"More than one model is named '{name}'. Rename the entry point of {installed[-1]}."
+        )
+    if model in _OURS:
+        ours: type[Recommender] = resolve_name(_OURS[model])
+        return ours
+    if not installed:
+        raise UserError(
+            f"There is no model named '{name}'. Choose from: {', '.join(model_names())}."
+        )
+    try:
+        theirs = resolve_name(installed[0])
+    except Exception as error:
+        raise UserError(
+            f"The model '{name}' could not be imported from {installed[0]}: {error!r}. Mend or "
+            "uninstall its package, or choose other models."
+        ) from error
+    is_model = isinstance(theirs, type) and issubclass(theirs, Recommender)
+    if not is_model or not set(PRESETS) <= set(getattr(theirs, "presets", {})):
+        raise UserError(
+            f"{installed[0]} must be a subclass of cier.models.base.Recommender whose `presets` "
+            f"has {', '.join(PRESETS)}."
+        )
+    checked: type[Recommender] = theirs
+    return checked
+
+
+@cache
+def _installed() -> dict[str, list[str]]:
+    """What other packages have registered."""
+    found: dict[str, list[str]] = {}
+    for point in entry_points(group=ENTRY_POINTS):
+        found.setdefault(point.name.lower(), []).append(point.value)
+    return found

@@ -1,37 +1,57 @@
-"""What the training loop, the decoder and the flows ask of a model."""
+"""What the training loop, the decoder and the flows ask of a model.
+
+Every model is a `Recommender`. One that learns by gradient steps is a `Trainable`, and one that
+writes its explanation token by token is a `Writer`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from cier.config import Config
-from cier.decoding import DecodingState
+from cier.decoding import DecodingState, greedy_decode
 
 # The index of a user or item that has no training row.
 UNSEEN = -1
 
-# Tensors on the CPU whose first dimension is the row.
-Rows = dict[str, Tensor]
+# Named tensors on the CPU.
+Tensors = dict[str, Tensor]
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Shrinkage = Annotated[float, Field(gt=0, le=1)]
 
 
 class ModelConfig(Config):
-    """The settings that the shared loop reads. Each model adds its own."""
+    """Each model adds its own settings."""
 
-    epochs: PositiveInt
-    patience: PositiveInt  # stop after this many epochs that do not improve the validation loss
-    batch_size: PositiveInt
-    inference_batch_size: PositiveInt
-    max_gradient_norm: PositiveFloat
+    # Settings that leave the trained weights as they are.
+    inference_only: ClassVar[set[str]] = {"inference_batch_size"}
+
+    inference_batch_size: PositiveInt = 256
+
+
+class TrainingConfig(ModelConfig):
+    """The settings that the shared loop reads. The defaults are the baselines' protocol."""
+
+    epochs: PositiveInt = 100
+    # Stop after this many epochs that do not improve the validation loss, and restore the best.
+    # None runs every epoch and keeps the last.
+    patience: PositiveInt | None = 5
+    batch_size: PositiveInt = 128
+    max_gradient_norm: PositiveFloat | None = None
     # The last share of the steps, over which the learning rates fall linearly to zero.
     decay_share: Probability = 0.0
+    # Multiplies the learning rates after each epoch that does not improve the validation loss.
+    setback_decay: Shrinkage = 1.0
 
 
 class Dimensions(Config):
@@ -40,6 +60,9 @@ class Dimensions(Config):
     users: PositiveInt
     items: PositiveInt
     max_tokens: PositiveInt
+    # The benchmark's reference tokenizer, for a model that has none of its own.
+    tokenizer: str = ""
+    tokenizer_revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +75,7 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.user_idx)
 
-    def __getitem__(self, rows: slice) -> "Pairs":
+    def __getitem__(self, rows: slice | Tensor) -> "Pairs":
         return Pairs(self.user_idx[rows], self.item_idx[rows])
 
 
@@ -73,63 +96,141 @@ class Loss(NamedTuple):
     size: int
     weight: float = 1.0
 
+    @property
+    def mean(self) -> Tensor:
+        return self.total / max(self.size, 1)
+
 
 def joint_loss(losses: Mapping[str, Loss]) -> Tensor:
     """The weighted sum of the mean losses (equation 10)."""
-    return torch.stack([loss.weight * loss.total / loss.size for loss in losses.values()]).sum()
+    return torch.stack([loss.weight * loss.mean for loss in losses.values()]).sum()
 
 
-class Recommender(nn.Module, ABC):
-    presets: ClassVar[Mapping[str, ModelConfig]]
-    config: ModelConfig
-    eos: int
+class Recommender(nn.Module):
+    presets: ClassVar[Mapping[str, ModelConfig]]  # "paper", "small" and "smoke"
 
-    def __init__(self, config: Any, dimensions: Dimensions, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: Any, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
+    ) -> None:
+        """`dtype` is for frozen pretrained weights. Trained ones are always fp32."""
         super().__init__()
         self.config = config
         self.dimensions = dimensions
+        self.facts = facts
 
-    @abstractmethod
-    def encode(self, examples: Examples) -> Rows:
-        """The examples as tensors, made once for all epochs."""
+    @classmethod
+    def survey(
+        cls, config: Any, dimensions: Dimensions, training: Examples, device: str
+    ) -> Tensors:
+        """The model's `facts`: what it reads off the training rows, such as a vocabulary.
 
-    @abstractmethod
-    def training_batch(self, rows: Rows, step: int, steps: int, generator: torch.Generator) -> Any:
-        """The input of `forward` at a step (from 0) of training."""
+        They are saved with it, except those whose name starts with `training_`.
+        """
+        return {}
 
-    @abstractmethod
-    def validation_batch(self, rows: Rows) -> Any:
+    @property
+    def takes_rating(self) -> bool:
+        """Whether the explanation can be asked for at another rating than the predicted one."""
+        return False
+
+    def prepare_inference(self) -> None:
+        """Called once training and saving are over, before any prediction."""
+        self.eval()
+
+    def rate(self, pairs: Pairs) -> Tensor | None:
+        """The predicted ratings, if the model gives any."""
+        return None
+
+    def explain(self, pairs: Pairs) -> list[str] | None:
+        """The explanations, if the model gives any."""
+        return None
+
+    def predict(
+        self, pairs: Pairs, ratings: Tensor | None = None
+    ) -> tuple[Tensor | None, list[str] | None]:
+        """The predicted ratings, and the explanations of them (or of `ratings`, if given)."""
+        return self.rate(pairs), self.explain(pairs)
+
+    def save_weights(self, folder: Path) -> None:
+        # Copies, since under ZeRO the weights are views of one flat buffer.
+        if weights := {name: weight.detach().clone() for name, weight in self._weights()}:
+            save_file(weights, folder / "weights.safetensors")
+
+    @torch.no_grad()
+    def load_weights(self, folder: Path) -> None:
+        if weights := self._weights():
+            saved = load_file(folder / "weights.safetensors")
+            for name, weight in weights:
+                weight.copy_(saved[name])
+
+    def provenance(self) -> dict[str, str]:
+        """The settings that pin pretrained parts to the revisions in use, to log and save."""
+        return {}
+
+    def _weights(self) -> list[tuple[str, Tensor]]:
+        """Unlike `state_dict`, this lists tied weights once."""
+        return list(chain(self.named_parameters(), self.named_buffers()))
+
+
+class Trainable(Recommender, ABC):
+    config: TrainingConfig
+
+    @property
+    def stages(self) -> int:
+        """Each stage is a whole run of the loop, with a fresh optimizer."""
+        return 1
+
+    def begin_stage(self, stage: int) -> None:
+        """Choose the weights that train in this stage, counted from 1."""
+
+    def encode(self, examples: Examples) -> Tensors:
+        """The examples as columns, made once for all epochs."""
+        pairs = examples.pairs
+        return {"user_idx": pairs.user_idx, "item_idx": pairs.item_idx, "rating": examples.ratings}
+
+    def training_batch(
+        self, rows: Tensors, step: int, steps: int, generator: torch.Generator
+    ) -> Any:
+        """The input of `forward` at a step (from 0). The column `row` numbers training rows."""
+        return rows
+
+    def validation_batch(self, rows: Tensors) -> Any:
         """The input of `forward` for validation, with nothing random in it."""
+        return rows
 
     @abstractmethod
     def forward(self, batch: Any) -> dict[str, Loss]:
         """The batch's losses by name."""
 
+    def validation_loss(self, losses: Mapping[str, Loss]) -> Tensor:
+        """What chooses the best epoch."""
+        return joint_loss(losses)
+
     @abstractmethod
     def optimizer(self) -> torch.optim.Optimizer: ...
 
-    def prepare_inference(self) -> None:
-        """Called once training and saving are over, before `rate` or `start`."""
-        self.eval()
+
+class Writer(Trainable):
+    eos: int
 
     @abstractmethod
-    def rate(self, pairs: Pairs) -> Tensor:
-        """The predicted ratings."""
-
-    @abstractmethod
-    def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
+    def start(
+        self, pairs: Pairs, ratings: Tensor | None = None
+    ) -> tuple[Tensor | None, DecodingState]:
         """The predicted ratings, and a state that explains them (or `ratings`, if given)."""
 
     @abstractmethod
     def texts(self, sentences: list[list[int]]) -> list[str]:
         """The decoder's tokens as text."""
 
-    @abstractmethod
-    def save_weights(self, folder: Path) -> None: ...
+    def rate(self, pairs: Pairs) -> Tensor | None:
+        return self.start(pairs)[0]
 
-    @abstractmethod
-    def load_weights(self, folder: Path) -> None: ...
+    def explain(self, pairs: Pairs) -> list[str] | None:
+        return self.predict(pairs)[1]
 
-    def provenance(self) -> dict[str, str]:
-        """The settings that pin pretrained parts to the revisions in use, to log and save."""
-        return {}
+    def predict(
+        self, pairs: Pairs, ratings: Tensor | None = None
+    ) -> tuple[Tensor | None, list[str] | None]:
+        predicted, state = self.start(pairs, ratings)
+        return predicted, self.texts(greedy_decode(state, self.eos, self.dimensions.max_tokens))

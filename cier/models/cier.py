@@ -5,34 +5,42 @@ Equation numbers are the paper's.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
 from cier.backbone.attention import CachedRows, PackedRows
-from cier.backbone.language_model import LanguageModel, LoraTargets, load_causal_model
-from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
+from cier.backbone.continuation import Writing
+from cier.backbone.language_model import load_causal_model
+from cier.backbone.lora import LoraModel, LoraTargets
+from cier.backbone.prompt import NO_TOKEN, build_prompt, decode_targets, encode_targets
 from cier.decoding import DecodingState
+from cier.layers.ids import IdTable
 from cier.models.base import (
-    UNSEEN,
     Dimensions,
+    Dropout,
     Examples,
     Loss,
     ModelConfig,
     Pairs,
     Probability,
-    Recommender,
-    Rows,
+    Tensors,
+    TrainingConfig,
+    Writer,
 )
 from cier.pretrained import PretrainedName, load_tokenizer, loaded_revision
 
+Schedule = Literal["curriculum", "two_stage", "vanilla"]
 
-class CierConfig(ModelConfig):
+
+class CierConfig(TrainingConfig):
     """The defaults are the published settings."""
+
+    inference_only: ClassVar[set[str]] = {"inference_batch_size", "mask_rating"}
 
     backbone: PretrainedName = "openlm-research/open_llama_7b_v2"
     backbone_revision: str | None = None  # the hub's latest, unless given
@@ -40,7 +48,7 @@ class CierConfig(ModelConfig):
     lora_targets: LoraTargets = "query_key"
     lora_rank: PositiveInt = 4
     lora_alpha: PositiveInt = 32
-    lora_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    lora_dropout: Dropout = 0.05
     lora_learning_rate: NonNegativeFloat = 1e-4
     id_width: PositiveInt = 1024
     id_init_gain: PositiveFloat = 1.0  # of the ID tables' Xavier initialisation
@@ -49,11 +57,14 @@ class CierConfig(ModelConfig):
     weight_decay: NonNegativeFloat = 0.01
     rating_weight: NonNegativeFloat = 0.1  # lambda
     smoothing_probability: Probability = 0.2  # gamma
+    schedule: Schedule = "curriculum"  # of the keyword and explanation tasks
+    rating_slot: Literal["sr2we", "linear", "absent"] = "sr2we"
+    mask_rating: bool = False  # CIER-M: the slot is masked while the explanation is written
     epochs: PositiveInt = 3
-    patience: PositiveInt = 1
+    patience: PositiveInt | None = 1
     batch_size: PositiveInt = 64
     inference_batch_size: PositiveInt = 64
-    max_gradient_norm: PositiveFloat = 1.0
+    max_gradient_norm: PositiveFloat | None = 1.0
 
 
 def rating_distribution(ratings: Tensor) -> Tensor:
@@ -81,9 +92,9 @@ def smooth_ratings(distribution: Tensor, probability: float, generator: torch.Ge
     return torch.lerp(distribution, neighbours / 2, alpha)
 
 
-def explanation_probability(step: int, steps: int) -> float:
-    """The curriculum, equation 6."""
-    return step / steps
+def explanation_probability(step: int, steps: int, schedule: Schedule = "curriculum") -> float:
+    """The curriculum of equation 6, or one of its ablations."""
+    return {"curriculum": step / steps, "two_stage": 3 * step >= steps, "vanilla": 1}[schedule]
 
 
 @dataclass(frozen=True)
@@ -100,42 +111,20 @@ class IdEmbedding(nn.Module):
 
     def __init__(self, count: int, config: CierConfig, backbone_width: int) -> None:
         super().__init__()
-        self.table = nn.Embedding(count, config.id_width)
+        self.table = IdTable(count, config.id_width)
         self.projection = nn.Linear(config.id_width, backbone_width)
         nn.init.xavier_uniform_(self.table.weight, gain=config.id_init_gain)
         nn.init.xavier_uniform_(self.projection.weight)
 
     def forward(self, idx: Tensor) -> Tensor:
-        device = self.table.weight.device
-        vectors = self.table(idx.clamp(min=0).to(device))
-        unseen = idx == UNSEEN
-        if unseen.any():
-            # The average user or item: a row that was never trained would be noise.
-            vectors = torch.where(unseen[:, None].to(device), self.table.weight.mean(0), vectors)
-        projected: Tensor = self.projection(vectors)
+        projected: Tensor = self.projection(self.table(idx))
         return projected
-
-
-@dataclass
-class Explaining:
-    """The decoder's view of CIER."""
-
-    language_model: LanguageModel
-    cache: CachedRows
-    logits: Tensor
-
-    def step(self, tokens: Tensor) -> None:
-        hidden = self.language_model.extend(self.language_model.embed(tokens[:, None]), self.cache)
-        self.logits = self.language_model.logits(hidden)
-
-    def keep(self, rows: Tensor) -> None:
-        self.cache.keep(rows)
 
 
 _SMALL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
 
 
-class Cier(Recommender):
+class Cier(Writer):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierConfig(),
         # Tuned on validation rows; docs/settings.md gives the reasons.
@@ -161,12 +150,14 @@ class Cier(Recommender):
     config: CierConfig
     verbalizer: Tensor
 
-    def __init__(self, config: CierConfig, dimensions: Dimensions, dtype: torch.dtype) -> None:
-        super().__init__(config, dimensions, dtype)
+    def __init__(
+        self, config: CierConfig, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
+    ) -> None:
+        super().__init__(config, dimensions, facts, dtype)
         self.tokenizer = load_tokenizer(config.backbone, config.backbone_revision)
         self.prompt = build_prompt(self.tokenizer)
         self.eos = self.prompt.eos
-        self.language_model = LanguageModel(
+        self.language_model = LoraModel(
             load_causal_model(
                 config.backbone, dtype, config.backbone_layers, config.backbone_revision
             ),
@@ -182,24 +173,28 @@ class Cier(Recommender):
                 "item": IdEmbedding(dimensions.items, config, width),
             }
         )
+        if config.rating_slot == "linear":
+            self.ids["rating"] = nn.Linear(5, width)
+            nn.init.xavier_uniform_(self.ids.get_parameter("rating.weight"))
         self.register_buffer("verbalizer", torch.tensor(self.prompt.verbalizer), persistent=False)
 
-    def encode(self, examples: Examples) -> Rows:
+    @property
+    def takes_rating(self) -> bool:
+        return self.config.rating_slot != "absent"
+
+    def encode(self, examples: Examples) -> Tensors:
         limit = self.dimensions.max_tokens
-        return {
-            "user_idx": examples.pairs.user_idx,
-            "item_idx": examples.pairs.item_idx,
-            "rating": examples.ratings,
+        return super().encode(examples) | {
             "explanation": encode_targets(self.tokenizer, examples.explanations, limit),
             "keyword": encode_targets(self.tokenizer, examples.features, limit),
         }
 
     def training_batch(
-        self, rows: Rows, step: int, steps: int, generator: torch.Generator
+        self, rows: Tensors, step: int, steps: int, generator: torch.Generator
     ) -> Batch:
         rating = rating_distribution(rows["rating"])
         draw = torch.rand(len(rating), generator=generator)
-        explains = draw < explanation_probability(step, steps)  # equation 7
+        explains = draw < explanation_probability(step, steps, self.config.schedule)  # equation 7
         return Batch(
             Pairs(rows["user_idx"], rows["item_idx"]),
             rating_target=rating,
@@ -208,7 +203,7 @@ class Cier(Recommender):
             target=torch.where(explains[:, None], rows["explanation"], rows["keyword"]).long(),
         )
 
-    def validation_batch(self, rows: Rows) -> Batch:
+    def validation_batch(self, rows: Tensors) -> Batch:
         rating = rating_distribution(rows["rating"])
         explains = torch.ones(len(rating), dtype=torch.bool)
         pairs = Pairs(rows["user_idx"], rows["item_idx"])
@@ -219,16 +214,17 @@ class Cier(Recommender):
         model, device = self.language_model, self.language_model.device
         tokens, is_target = self._task_and_target(batch)
         question = self._rating_question(batch.pairs)
-        # The input at column c predicts tokens[:, c], so a row's last token is never fed in.
+        # The input at column `lead` + c predicts tokens[:, c]; a row's last is never fed in.
         answer = self._from_rating(batch.rating_input, tokens[:, :-1].clamp(min=0))
         asked = question.shape[1]
-        real = pad(tokens != NO_TOKEN, (asked, 0), value=True)
+        lead = asked + answer.shape[1] - tokens.shape[1]
+        real = pad(tokens != NO_TOKEN, (lead, 0), value=True)
         layout = PackedRows(len(self.prompt.instruction), real, device)
         rows = layout.pack(torch.cat([question, answer], dim=1))
         hidden = model(torch.cat([self._words(self.prompt.instruction), rows])[None], layout)[0]
 
         at_rating = layout.index[:, asked - 1].to(device)
-        at_targets = layout.index[:, asked:][is_target].to(device)
+        at_targets = layout.index[:, lead:][is_target].to(device)
         rating_logits = model.logits_of(hidden[at_rating], self.verbalizer)
         text_logits = model.logits(hidden[at_targets]).float()
         rating = cross_entropy(rating_logits, batch.rating_target.to(device), reduction="sum")
@@ -242,7 +238,7 @@ class Cier(Recommender):
     def optimizer(self) -> torch.optim.Optimizer:
         lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
         config = self.config
-        tables = [w for name, w in self.ids.named_parameters() if ".table." in name]
+        tables = [w for name, w in self.ids.named_parameters() if ".projection." not in name]
         projections = [w for name, w in self.ids.named_parameters() if ".projection." in name]
         groups = [
             {"params": tables, "lr": config.id_learning_rate},
@@ -272,15 +268,16 @@ class Cier(Recommender):
         more_tokens = task.shape[1] + self.dimensions.max_tokens
         predicted, cache = self._predict_distribution(pairs, more_tokens)
         fed = predicted if ratings is None else rating_distribution(ratings)
-        hidden = self.language_model.extend(self._from_rating(fed, task), cache)  # equation 4
-        state = Explaining(self.language_model, cache, self.language_model.logits(hidden))
+        answer = self._from_rating(fed, task)
+        if self.config.mask_rating and self.takes_rating:
+            cache.skip()
+            answer = answer[:, 1:]
+        hidden = self.language_model.extend(answer, cache)  # equation 4
+        state = Writing(self.language_model, cache, self.language_model.logits(hidden))
         return expected_rating(predicted), state
 
     def texts(self, sentences: list[list[int]]) -> list[str]:
-        texts = self.tokenizer.batch_decode(
-            sentences, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return [text.strip() for text in texts]
+        return decode_targets(self.tokenizer, sentences)
 
     def save_weights(self, folder: Path) -> None:
         self.language_model.save_adapter(folder / "adapter")
@@ -317,9 +314,15 @@ class Cier(Recommender):
         return torch.cat(parts, dim=1)
 
     def _from_rating(self, distribution: Tensor, tokens: Tensor) -> Tensor:
-        """[rows, 1 + tokens, width]: the soft rating and the words after it."""
-        digits = self._words(self.verbalizer)
-        rating = soft_rating_embedding(distribution.to(digits.device), digits)
+        """[rows, positions, width]: the rating's slot, if there is one, and the words after it."""
+        distribution = distribution.to(self.verbalizer.device)
+        match self.config.rating_slot:
+            case "absent":
+                return self._words(tokens)
+            case "linear":
+                rating = self.ids["rating"](distribution)
+            case "sr2we":
+                rating = soft_rating_embedding(distribution, self._words(self.verbalizer))
         return torch.cat([rating[:, None], self._words(tokens)], dim=1)
 
     def _task_and_target(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,32 +1,79 @@
-"""Tables for a terminal and as Markdown. Whatever a cell holds stays text."""
+"""Tables for a terminal, as Markdown and as LaTeX. Whatever a cell holds stays text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as TerminalTable
 from rich.text import Text
 
-from cier.report.summary import Table
+from cier.report.table import RANKS_NOTE, Cell, Table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # Markup, and what would make a bare address into a link.
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    # In braces, lest the line break before a row take one for its option.
+    | {mark: f"{{{mark}}}" for mark in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "†": r"$\dagger$",
+        "↑": r"$\uparrow$",
+        "↓": r"$\downarrow$",
+    }
+)
+_PLAIN_RANKS = {1: " ¹", 2: " ²"}
 
 
 def print_tables(tables: Iterable[Table], console: Console) -> None:
-    def text(cell: str) -> Text:
-        return Text(_CONTROL.sub(" ", cell))
+    """Without styles, as in a pipe, ranks are shown by superscripts."""
+    styled = console.color_system is not None
+
+    def text(content: str, rank: int | None = None) -> Text:
+        if styled:
+            return Text(_CONTROL.sub(" ", content), {1: "bold", 2: "underline"}.get(rank or 0, ""))
+        return Text(_CONTROL.sub(" ", content) + _PLAIN_RANKS.get(rank or 0, ""))
 
     for table in tables:
-        drawn = TerminalTable(box=box.SIMPLE_HEAD)
-        for name in table.header:
-            drawn.add_column(text(name), overflow="fold")
-        for row in table.rows:
-            drawn.add_row(*map(text, row))
         console.print(text(table.title), style="bold", soft_wrap=True)
-        console.print(drawn)
+        rows = [[text(cell.text, cell.rank) for cell in row] for row in table.cells()]
+        for columns in _column_groups(table, rows, console.width):
+            drawn = TerminalTable(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+            for column in columns:
+                drawn.add_column(
+                    text(table.header[column]), overflow="fold", no_wrap=table.is_numeric(column)
+                )
+            for row in rows:
+                drawn.add_row(*(row[column] for column in columns))
+            console.print(drawn)
+        for note in table.notes:
+            plain = note.replace(RANKS_NOTE, "¹ Best. ² Second best.")
+            console.print(text(note if styled else plain), style="dim")
+        console.print()
+
+
+def _column_groups(table: Table, rows: list[list[Text]], width: int) -> Iterator[list[int]]:
+    """A table of figures that is too wide goes on in a second block, with its first column."""
+    count = len(table.header)
+    if not all(table.is_numeric(column) for column in range(1, count)):
+        yield list(range(count))
+        return
+    widths = [2 + max(len(table.header[n]), *(len(row[n]) for row in rows)) for n in range(count)]
+    group = [0]
+    for column in range(1, count):
+        if len(group) > 1 and sum(widths[each] for each in (*group, column)) > width:
+            yield group
+            group = [0]
+        group.append(column)
+    yield group
 
 
 def escape_markdown(text: str) -> str:
@@ -34,11 +81,51 @@ def escape_markdown(text: str) -> str:
 
 
 def markdown(tables: Iterable[Table]) -> str:
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(escape_markdown, cells))} |"
+    """Markdown has no underline, so the second best is in italics."""
+
+    def marked(cell: Cell) -> str:
+        stars = {1: "**", 2: "*"}.get(cell.rank or 0, "")
+        return stars + escape_markdown(cell.text) + stars
 
     lines = []
     for table in tables:
-        lines += [f"### {escape_markdown(table.title)}", "", line(table.header)]
-        lines += [line(["---"] * len(table.header)), *map(line, table.rows), ""]
+        grid = [map(escape_markdown, table.header), ["---"] * len(table.header)]
+        grid += [map(marked, row) for row in table.cells()]
+        lines += [f"### {escape_markdown(table.title)}", ""]
+        lines += [*(f"| {' | '.join(row)} |" for row in grid), ""]
+        for note in table.notes:
+            lines += [
+                escape_markdown(note.replace(RANKS_NOTE, "Best in bold, second in italics.")),
+                "",
+            ]
+    return "\n".join(lines)
+
+
+def escape_latex(text: str) -> str:
+    return _CONTROL.sub(" ", text).translate(_LATEX)
+
+
+def latex(tables: Iterable[Table]) -> str:
+    def marked(cell: Cell) -> str:
+        command = {1: r"\textbf", 2: r"\underline"}.get(cell.rank or 0)
+        return f"{command}{{{escape_latex(cell.text)}}}" if command else escape_latex(cell.text)
+
+    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
+    for table in tables:
+        # LaTeX numbers its tables itself.
+        caption = " ".join([re.sub(r"^Table \d\. ", "", table.title) + ".", *table.notes])
+        columns = "".join("lr"[table.is_numeric(n)] for n in range(len(table.header)))
+        lines += [
+            r"\begin{table*}\centering",
+            rf"\caption{{{escape_latex(caption)}}}",
+            rf"\begin{{adjustbox}}{{max width=\textwidth}}\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            " & ".join(map(escape_latex, table.header)) + r" \\",
+            r"\midrule",
+            *(" & ".join(map(marked, row)) + r" \\" for row in table.cells()),
+            r"\bottomrule",
+            r"\end{tabular}\end{adjustbox}",
+            r"\end{table*}",
+            "",
+        ]
     return "\n".join(lines)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from cier.models.base import Loss, Recommender
+from cier.models.base import Loss, Trainable
 from cier.training.runtime import Runtime
 
 
@@ -26,7 +26,7 @@ class Engine(Protocol):
 
 
 class TorchEngine:
-    def __init__(self, model: Recommender) -> None:
+    def __init__(self, model: Trainable) -> None:
         self.model = model
         self.optimizer = model.optimizer()
 
@@ -37,14 +37,15 @@ class TorchEngine:
         torch.autograd.backward(loss)
 
     def step(self) -> None:
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.model.config.max_gradient_norm)
+        if limit := self.model.config.max_gradient_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
 
 @contextmanager
 def open_engine(
-    model: Recommender, runtime: Runtime, deepspeed_settings: Mapping[str, Any] | None = None
+    model: Trainable, runtime: Runtime, deepspeed_settings: Mapping[str, Any] | None = None
 ) -> Iterator[Engine]:
     """An engine for a model that is already on its device."""
     if runtime.engine == "torch":
@@ -53,7 +54,8 @@ def open_engine(
     settings = dict(deepspeed_settings or {})
     settings |= {
         "train_micro_batch_size_per_gpu": model.config.batch_size,
-        "gradient_clipping": model.config.max_gradient_norm,
+        "gradient_clipping": model.config.max_gradient_norm or 0.0,
+        "zero_allow_untested_optimizer": True,  # SGD; the tests hold it to plain PyTorch
         "zero_optimization": {**settings.get("zero_optimization", {}), "stage": runtime.zero_stage},
     }
     deepspeed = _deepspeed_alone(runtime.resolved().device)
@@ -63,6 +65,12 @@ def open_engine(
         yield engine
     finally:
         engine.destroy()
+
+
+def import_engine(runtime: Runtime) -> None:
+    """Pay for the engine's imports now, so that they are in no model's training time."""
+    if runtime.engine == "deepspeed":
+        _deepspeed_alone(runtime.resolved().device)
 
 
 @cache

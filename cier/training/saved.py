@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cier.errors import UserError
 from cier.files import read_manifest, read_text, staged, write_json
 from cier.inference import predict
 from cier.models import model_class
-from cier.models.base import UNSEEN, Dimensions, Pairs, Recommender
+from cier.models.base import UNSEEN, Dimensions, ModelConfig, Pairs, Recommender
 from cier.progress import Listener, ignore
 from cier.training.runtime import Runtime
 
 FORMAT_VERSION = 1
+_FACTS = "facts.safetensors"
 
 
 class KnownIds:
@@ -42,12 +44,15 @@ class TrainedModel:
     def predict(
         self, user_ids: Iterable[str], item_ids: Iterable[str], listener: Listener = ignore
     ) -> tuple[list[float], list[str]]:
-        """Each pair's rating and explanation. Save first: this merges the adapter for good."""
+        """Each pair's rating and explanation; an empty list for what the model does not give.
+
+        Save first: this merges CIER's adapter for good.
+        """
         self.model.prepare_inference()
         return predict(self.model, self.ids.pairs(user_ids, item_ids), listener)
 
     def save(self, folder: Path) -> None:
-        """Only what was trained; the backbone is loaded again by its name."""
+        """Only what was learnt; a frozen backbone is loaded again by its name."""
         manifest = {
             "format_version": FORMAT_VERSION,
             "model": self.name,
@@ -55,20 +60,33 @@ class TrainedModel:
             "dimensions": self.model.dimensions.model_dump(),
         }
         ids = {"users": list(self.ids.users), "items": list(self.ids.items)}
+        facts = {
+            name: fact.contiguous()
+            for name, fact in self.model.facts.items()
+            if not name.startswith("training_")
+        }
         with staged(folder) as temporary:
             write_json(temporary / "model.json", manifest)
             write_json(temporary / "ids.json", ids)
+            if facts:
+                save_file(facts, temporary / _FACTS)
             self.model.save_weights(temporary)
 
     @classmethod
-    def open(cls, folder: Path | str, runtime: Runtime | None = None) -> "TrainedModel":
+    def open(
+        cls, folder: Path | str, runtime: Runtime | None = None, like: ModelConfig | None = None
+    ) -> "TrainedModel":
+        """`like` gives the settings that leave the weights alone, in place of the saved ones."""
         folder, runtime = Path(folder), (runtime or Runtime()).resolved()
         if not (folder / "model.json").is_file():
             raise UserError(f"{folder} is not a saved model: it has no model.json.")
         manifest = read_manifest(folder / "model.json", FORMAT_VERSION)
         kind = model_class(manifest["model"])
-        config = type(kind.presets["paper"]).model_validate(manifest["config"])
-        model = kind(config, Dimensions.model_validate(manifest["dimensions"]), runtime.dtype)
+        changes = like.model_dump(include=like.inference_only) if like else {}
+        config = type(kind.presets["paper"]).model_validate(manifest["config"] | changes)
+        dimensions = Dimensions.model_validate(manifest["dimensions"])
+        facts = load_file(folder / _FACTS) if (folder / _FACTS).exists() else {}
+        model = kind(config, dimensions, facts, runtime.dtype)
         model.load_weights(folder)
         ids = json.loads(read_text(folder / "ids.json"))
         return cls(

@@ -49,7 +49,7 @@ def time_training(dataset, runtime, options):
     ids = KnownIds(table["user"], table["item"])
     dimensions = Dimensions(users=len(ids.users), items=len(ids.items), max_tokens=20)
     config = CierConfig(backbone=options.backbone, batch_size=options.batch_size)
-    fast = Cier(config, dimensions, runtime.dtype).to(runtime.device).train()
+    fast = Cier(config, dimensions, {}, runtime.dtype).to(runtime.device).train()
     plain = PlainCier(fast).train()
     optimizer = torch.optim.AdamW([weight for weight in plain.parameters() if weight.requires_grad])
     generator = torch.Generator().manual_seed(0)

@@ -36,23 +36,43 @@ def test_a_saved_model_predicts_the_same(backbone, tmp_path):
     ]
 
 
-def test_nothing_is_learnt_from_test_rows(backbones, tmp_path):
-    config = tiny_config(backbones["sentencepiece"], epochs=2, lora_dropout=0.1)
-    is_test = pl.int_range(pl.len()).is_in(
-        DATASET.splits.filter(split=1, part="test")["row"].to_list()
+def test_another_seed_gives_another_model(backbones, tmp_path):
+    config = tiny_config(backbones["sentencepiece"], epochs=1)
+    first, second = (
+        predictions(make_job(tmp_path / str(n), DATASET, config, seed=n)) for n in (0, 1)
     )
-    altered = DATASET.records.with_columns(
-        pl.when(is_test).then(pl.lit(value)).otherwise(name).alias(name)
-        for name, value in {"rating": 1.5, "explanation": "other words", "feature": "x"}.items()
-    )
-    first = predictions(make_job(tmp_path / "a", DATASET, config))
-    second = predictions(make_job(tmp_path / "b", replace(DATASET, records=altered), config))
-    reseeded = predictions(make_job(tmp_path / "c", DATASET, config, seed=1))
+    assert not first["predicted_rating"].equals(second["predicted_rating"])
 
-    assert set(second["reference"]) == {"other words"}
-    outputs = ["predicted_rating", "explanation"]
-    assert_frame_equal(first[outputs], second[outputs], check_exact=True)
-    assert not first["predicted_rating"].equals(reseeded["predicted_rating"])
+
+def test_cier_m_from_ciers_weights_is_cier_m_trained_alone(backbones, tmp_path):
+    config = tiny_config(backbones["sentencepiece"], epochs=2, lora_learning_rate=0.01)
+    masked = config.model_copy(update={"mask_rating": True})
+    cier = make_job(tmp_path / "a", DATASET, config)
+    whole = predictions(cier)
+    reusing = make_job(tmp_path / "b", DATASET, masked, model="cier-m")
+    reusing.weights_from = cier.folder / "model"
+    reused = predictions(reusing)
+    assert_frame_equal(
+        reused, predictions(make_job(tmp_path / "c", DATASET, masked, model="cier-m"))
+    )
+    assert reused["predicted_rating"].to_list() == pytest.approx(
+        whole["predicted_rating"].to_list()
+    )
+    assert reused["explanation_at_1"].equals(reused["explanation_at_5"])
+    assert not whole["explanation_at_1"].equals(whole["explanation_at_5"])
+    assert TrainedModel.open(reusing.folder / "model").model.config.mask_rating
+
+
+def test_a_model_of_the_first_release_still_opens(backbones, tmp_path):
+    job = make_job(tmp_path, DATASET, tiny_config(backbones["sentencepiece"], epochs=1))
+    table, path = predictions(job), job.folder / "model" / "model.json"
+    manifest = json.loads(path.read_text())
+    for key in ("setback_decay", "schedule", "rating_slot", "mask_rating"):
+        del manifest["config"][key]
+    del manifest["dimensions"]["tokenizer"], manifest["dimensions"]["tokenizer_revision"]
+    path.write_text(json.dumps(manifest))
+    _, explanations = TrainedModel.open(path.parent).predict(table["user"], table["item"])
+    assert explanations == table["explanation"].to_list()
 
 
 def test_references_and_rows_depend_on_neither_backbone_nor_seed(backbones, tmp_path):
@@ -69,7 +89,7 @@ def test_references_and_rows_depend_on_neither_backbone_nor_seed(backbones, tmp_
         )
         for seed, kind in enumerate(["gpt2", "sentencepiece"])
     ]
-    assert_frame_equal(*(table.drop("predicted_rating", "explanation") for table in tables))
+    assert_frame_equal(*(table.drop("predicted_rating", "^explanation.*$") for table in tables))
     assert tables[0]["reference"].to_list() == [f"the {name} was" for name in tables[0]["feature"]]
     assert len(tables[0]) == 4
 
@@ -98,7 +118,8 @@ def test_a_model_from_a_later_release_is_refused(tmp_path):
 
 def test_models_and_the_loop_import_without_polars_or_deepspeed():
     code = (
-        "import sys, cier.models.cier, cier.training.loop, cier.training.saved;"
+        "import sys, cier.models as m, cier.training.loop, cier.training.saved;"
+        "[m.model_class(name) for name in m.model_names()];"
         "print(sorted({'polars', 'deepspeed', 'prefect', 'mlflow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

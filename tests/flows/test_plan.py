@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import torch
 from cier.errors import UserError
 from deployments.presets import automatic_preset
 from flows.plan import make_plan
+from flows.search import make_search
 
 
 def test_overrides_as_typed_reach_their_settings():
@@ -14,7 +16,47 @@ def test_overrides_as_typed_reach_their_settings():
     plan = make_plan(["CIER"], "smoke", 0, overrides | {"max_training_rows": "None"})
     assert (plan.configs["cier"].epochs, plan.configs["cier"].lora_learning_rate) == (7, 5e-4)
     assert (plan.runtime.zero_stage, plan.protocol.max_training_rows) == (1, None)
-    assert "preset smoke with cier.epochs=7" in plan.describe()
+    assert "cier.epochs=7" in plan.shared_parameters()["overrides"]
+
+
+def test_the_floors_always_run_and_groups_expand():
+    plan = make_plan(["nrt", "ablations", "cier"], "smoke", 0, {})
+    ablations = ["m", "two-stage", "vanilla", "no-rs", "no-sr2we", "no-ra"]
+    assert plan.asked == ["nrt", "cier", *(f"cier-{name}" for name in ablations)]
+    assert list(plan.configs) == ["biases", "item-sentence", *plan.asked]
+
+
+def test_a_variant_takes_its_models_overrides_but_stays_what_it_is():
+    overrides = {"cier-m.lora_rank": 9, "cier.lora_rank": 2, "smoothing_probability": 0.7}
+    configs = make_plan(["cier", "cier-m", "cier-no-rs"], "smoke", 0, overrides).configs
+    chosen = [(each.lora_rank, each.smoothing_probability) for each in list(configs.values())[2:]]
+    assert chosen == [(2, 0.7), (9, 0.7), (2, 0)]
+
+
+def test_the_grid_is_the_papers_unless_told_otherwise():
+    search = make_search("cier", {}, "", "smoke", 0, {"epochs": 9})
+    tried = {(each.rating_weight, each.smoothing_probability) for each in search.candidates}
+    assert tried == set(product([0.01, 0.1, 1, 10], [0, 0.2, 0.5, 0.8, 1]))
+    assert {each.epochs for each in search.candidates} == {9}
+    search = make_search("NRT", {"width": ["8", 8, 4]}, "ROUGEL", "smoke", 0, {})
+    assert ([each.width for each in search.candidates], search.metric) == ([8, 4], "rougeL")
+
+
+@pytest.mark.parametrize(
+    ("model", "values", "metric", "message"),
+    [
+        ("ablations", {}, "", "tunes one model"),
+        ("nrt", {}, "", "no setting named 'smoothing_probability'"),
+        ("nrt", {"max_tokens": [5]}, "", "no setting named 'max_tokens'"),
+        ("nrt", {"width": []}, "", "0 combinations"),
+        ("nrt", {"width": range(1, 99), "epochs": range(1, 99)}, "", "9,604 combinations"),
+        ("nrt", {"width": [4, "wide"]}, "", "width=wide"),
+        ("nrt", {"width": [4]}, "coherence_chance", "cannot choose"),
+    ],
+)
+def test_a_mistake_in_a_grid_is_found_before_training(model, values, metric, message):
+    with pytest.raises(UserError, match=message):
+        make_search(model, values, metric, "smoke", 0, {})
 
 
 def test_another_backbone_leaves_the_reference_tokenizer():
@@ -27,11 +69,14 @@ def test_another_backbone_leaves_the_reference_tokenizer():
 @pytest.mark.parametrize(
     ("models", "seed", "overrides", "message"),
     [
-        (["ceir"], 0, {}, "no model named 'ceir'. Choose from: cier"),
+        (["ceir"], 0, {}, "no model named 'ceir'. Choose from: biases"),
         ([], -1, {}, "seed must be"),
         ([], 0, {"epoch": 1}, "Did you mean 'epochs'"),
         ([], 0, {"epochs": "0"}, "epochs=0: Input should be greater than 0"),
         ([], 0, {"rating_weight": "nan"}, "rating_weight=nan"),
+        (["peter"], 0, {"heads": 5}, "of peter: .*width=16 must be a multiple of heads=5"),
+        (["cier-no-rs"], 0, {"smoothing_probability": 1}, "to change in this run"),
+        (["nrt"], 0, {"peter.epochs": 1}, "no setting named 'peter.epochs'"),
         ([], 0, {"engine": "jax"}, "'deepspeed' or 'torch'"),
     ],
 )
@@ -57,6 +102,6 @@ def test_paper_needs_a_gpu_that_can_hold_it(monkeypatch, gib, bf16, preset):
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
-    plan = make_plan([], "paper", 0, {})
+    plan = make_plan(["all"], "paper", 0, {})
     for config in (plan.protocol, plan.runtime, *plan.configs.values()):
         assert [name for name in config.model_dump() if f"`{name}`" not in page] == []

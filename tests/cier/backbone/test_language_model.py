@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from cier.backbone.attention import PackedRows
-from cier.backbone.language_model import LanguageModel, load_causal_model
+from cier.backbone.language_model import load_causal_model
+from cier.backbone.lora import LoraModel
 from cier.errors import UserError
 
 
@@ -29,7 +30,7 @@ LLAMA_STYLE = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
 @given(prefix=st.integers(1, 5), lengths=st.lists(st.integers(1, 6), min_size=1, max_size=4))
 def test_packed_rows_equal_rows_run_alone(family, prefix, lengths):
     plain = tiny(family, **LLAMA_STYLE)
-    fast = LanguageModel(tiny(family, **LLAMA_STYLE), "attention", 2, 2, 0)
+    fast = LoraModel(tiny(family, **LLAMA_STYLE), "attention", 2, 2, 0)
     shared, tokens = torch.randint(1, 64, (prefix,)), torch.randint(1, 64, (len(lengths), 6))
     layout = PackedRows(prefix, torch.arange(6) < torch.tensor(lengths)[:, None], fast.device)
     hidden = fast(fast.embed(torch.cat([shared, layout.pack(tokens)]))[None], layout)[0]
@@ -46,7 +47,7 @@ def test_packed_rows_equal_rows_run_alone(family, prefix, lengths):
 )
 def test_a_model_that_would_run_wrongly_is_refused(family, settings):
     with pytest.raises(UserError, match="Llama-style or GPT-2"):
-        LanguageModel(tiny(family, **settings), "query_key", 2, 2, 0)
+        LoraModel(tiny(family, **settings), "query_key", 2, 2, 0)
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):

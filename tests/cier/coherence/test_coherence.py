@@ -29,7 +29,7 @@ def test_the_judge_agrees_with_the_pipeline_and_judges_each_text_once():
     texts = ["great room", "it was okay", "awful room", "", "great room", "not good " * 400]
     classify = pipeline("text-classification", DEFAULT_JUDGE, device="cpu", truncation=True)
     reports = []
-    stars = load_judge().stars(texts, reports.append)
+    stars = 1 + load_judge().probabilities(texts, reports.append).argmax(axis=1)
     assert stars.tolist() == [int(verdict["label"][0]) for verdict in classify(texts)]
     assert reports[-1].done == 5
 

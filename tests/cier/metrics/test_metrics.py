@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cier.metrics.features import feature_metrics
 from cier.metrics.rating import rating_metrics
-from cier.metrics.text import common_subsequence_length, text_metrics, unique_sentence_ratio
+from cier.metrics.text import TextMatches, common_subsequence_length, unique_sentence_ratio
 from cier.metrics.words import normalise, split_words
 
 CASES = [
@@ -33,13 +33,13 @@ rows = st.lists(st.tuples(sentences, sentences), min_size=1, max_size=8)
 
 @pytest.mark.parametrize(("reference", "output", "rouge1", "rouge2", "rouge_l"), CASES)
 def test_rouge_of_one_row(reference, output, rouge1, rouge2, rouge_l):
-    metrics = text_metrics(split_words([reference]), split_words([output]))
+    metrics = TextMatches(split_words([reference]), split_words([output])).metrics()
     got = [round(metrics[key], 4) for key in ("rouge1", "rouge2", "rougeL")]
     assert got == [rouge1, rouge2, rouge_l]
 
 
 def test_all_rows_together():
-    metrics = text_metrics(*(split_words(case[side] for case in CASES) for side in (0, 1)))
+    metrics = TextMatches(*(split_words(case[side] for case in CASES) for side in (0, 1))).metrics()
     assert {key: round(value, 4) for key, value in metrics.items()} == {
         "rouge1": 58.0952,
         "rouge2": 43.5,
@@ -52,7 +52,7 @@ def test_all_rows_together():
 @given(rows)
 def test_bleu_equals_sacrebleu(rows):
     references, outputs = zip(*rows, strict=True)
-    metrics = text_metrics(references, outputs)
+    metrics = TextMatches(references, outputs).metrics()
     for order in (1, 4):
         bleu = sacrebleu.BLEU(tokenize="none", smooth_method="none", max_ngram_order=order)
         expected = bleu.corpus_score(
@@ -70,7 +70,7 @@ def test_rouge_n_is_recall_over_sets(rows):
         )
         return len(wanted & given_) / len(wanted) if wanted else 0
 
-    metrics = text_metrics(*zip(*rows, strict=True))
+    metrics = TextMatches(*zip(*rows, strict=True)).metrics()
     for n in (1, 2):
         assert metrics[f"rouge{n}"] == pytest.approx(100 * fmean(recall(*row, n) for row in rows))
 

@@ -49,6 +49,10 @@ def test_the_paper_preset_holds_the_published_settings():
         "inference_batch_size": 64,
         "max_gradient_norm": 1,
         "decay_share": 0,
+        "setback_decay": 1,
+        "schedule": "curriculum",
+        "rating_slot": "sr2we",
+        "mask_rating": False,
     }
 
 
@@ -97,6 +101,15 @@ def test_the_curriculum_is_drawn_per_row_and_smoothing_spares_the_target(backbon
     validation = model.validation_batch(rows)
     assert validation.explains.all()
     assert validation.rating_input.equal(batch.rating_target)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "explains"), [("two_stage", [0, 0, 1, 1, 1, 1]), ("vanilla", [1] * 6)]
+)
+def test_the_ablated_schedules(backbones, schedule, explains):
+    model = tiny_cier(backbones["sentencepiece"], schedule=schedule)
+    batches = [model.training_batch(model.encode(EXAMPLES), step, 6, seeded()) for step in range(6)]
+    assert [batch.explains.float().mean() for batch in batches] == explains
 
 
 def test_only_lora_and_the_id_parts_train_each_at_its_own_rate(backbone):

@@ -51,6 +51,15 @@ def test_loss_and_gradients_with_wider_lora(backbone, targets):
     assert_same_loss_and_gradients(tiny_cier(backbone, lora_targets=targets), step=1)
 
 
+@pytest.mark.parametrize(
+    "ablation", [{"rating_slot": "linear"}, {"rating_slot": "absent"}, {"mask_rating": True}]
+)
+def test_the_ablated_rating_slots(backbone, ablation):
+    fast = tiny_cier(backbone, **ablation)
+    assert_same_loss_and_gradients(fast, step=1)
+    assert_same_predictions(fast)
+
+
 def test_greedy_text_while_rows_finish_at_different_steps(backbone):
     # A random model never says EOS, so a token that it does say stands in for it.
     probe = PlainCier(tiny_cier(backbone)).eval().predict(EVERY_PAIR)[1]

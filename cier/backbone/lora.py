@@ -1,0 +1,54 @@
+"""A frozen language model with a peft LoRA adapter."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from cier.backbone.language_model import LanguageModel
+
+LoraTargets = Literal["query_key", "attention", "all_linear"]
+
+# GPT-2 and Phi-3 fuse their query, key and value projections into one.
+_QUERY_KEY = "q_proj|k_proj|c_attn|qkv_proj"
+_LORA_MODULES: dict[LoraTargets, str] = {
+    "query_key": rf".*\.({_QUERY_KEY})",
+    "attention": rf".*\.({_QUERY_KEY}|v_proj|o_proj|attn\.c_proj)",
+    "all_linear": "all-linear",
+}
+
+
+class LoraModel(LanguageModel):
+    def __init__(self, model: Any, targets: LoraTargets, rank: int, alpha: float, dropout: float):
+        from peft import LoraConfig, get_peft_model
+
+        super().__init__(model)
+        lora = LoraConfig(
+            r=rank,
+            lora_alpha=alpha,
+            lora_dropout=dropout,
+            target_modules=_LORA_MODULES[targets],
+            fan_in_fan_out=model.config.model_type == "gpt2",
+        )
+        # peft changes `model` in place. Its wrapper is kept out of the module tree, or every
+        # weight would be listed twice.
+        self._adapter: Any
+        try:
+            self.__dict__["_adapter"] = get_peft_model(model, lora)
+        except ValueError as error:
+            raise self._unsupported() from error
+
+    def save_adapter(self, folder: Path) -> None:
+        # The word table is frozen; left to decide, peft asks the hub whether it changed.
+        self._adapter.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card
+
+    def load_adapter(self, folder: Path) -> None:
+        from peft import set_peft_model_state_dict
+        from safetensors.torch import load_file
+
+        set_peft_model_state_dict(self._adapter, load_file(folder / "adapter_model.safetensors"))
+
+    def merge_adapter(self) -> None:
+        """Fold LoRA into the frozen weights. The model can no longer be trained or saved."""
+        if self._adapter is not None:
+            self._adapter.merge_and_unload()
+            self._adapter = None

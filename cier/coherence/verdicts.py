@@ -1,0 +1,39 @@
+"""What the sentiment judge reads in each row of a predictions table."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from cier.data.predictions import FORCED_COLUMNS
+from cier.progress import Listener, ignore
+
+if TYPE_CHECKING:
+    from cier.coherence.sentiment import SentimentJudge
+
+_STARS = np.arange(1, 6)
+
+
+def has_coherence(table: pl.DataFrame) -> bool:
+    return "predicted_rating" in table and "explanation" in table
+
+
+def judge_rows(
+    table: pl.DataFrame, judge: "SentimentJudge", listener: Listener = ignore
+) -> pl.DataFrame:
+    """`stars` and `expected_stars`; and `steering`, in the rows with texts at forced ratings."""
+    texts = table["explanation"].to_list()
+    sample = pl.Series(dtype=pl.UInt32)
+    if set(FORCED_COLUMNS.values()) <= set(table.columns):
+        low, high = table[FORCED_COLUMNS[1]], table[FORCED_COLUMNS[5]]
+        sample = (low.is_not_null() | high.is_not_null()).arg_true()
+        texts += [*low[sample].fill_null(""), *high[sample].fill_null("")]
+    probabilities = judge.probabilities(texts, listener)
+    expected, at_1, at_5 = np.split(probabilities @ _STARS, [len(table), len(table) + len(sample)])
+    verdicts = pl.DataFrame(
+        {"stars": 1 + probabilities[: len(table)].argmax(axis=1), "expected_stars": expected}
+    )
+    if len(sample):
+        steering = pl.Series("steering", [None] * len(table), pl.Float64)
+        verdicts = verdicts.with_columns(steering.scatter(sample, at_5 - at_1))
+    return verdicts

@@ -1,0 +1,46 @@
+"""A tokenizer narrowed to some of its tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cier.backbone.prompt import NO_TOKEN, decode_targets, encode_targets
+
+
+def training_tokens(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tensor:
+    """The tokenizer's ids of the tokens that these texts use."""
+    used = encode_targets(tokenizer, texts, max_tokens)
+    return used[used != NO_TOKEN].bincount().nonzero().squeeze(1)
+
+
+class Vocabulary:
+    """Numbers the tokens from 0, which is EOS."""
+
+    EOS = 0
+
+    def __init__(self, tokenizer: Any, tokens: Tensor) -> None:
+        eos = tokenizer.eos_token_id
+        self.tokenizer = tokenizer
+        self.tokens = torch.cat([torch.tensor([eos]), tokens[tokens != eos]])
+        # One longer, so that NO_TOKEN, as an index, finds itself.
+        self._numbers = torch.full((len(tokenizer) + 1,), NO_TOKEN, dtype=torch.int32)
+        self._numbers[self.tokens] = torch.arange(len(self.tokens), dtype=torch.int32)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def encode(self, texts: Sequence[str], max_tokens: int) -> Tensor:
+        """[texts, max_tokens], filled up with NO_TOKEN.
+
+        Tokens outside the vocabulary are left out. As targets they could never be learnt, and
+        their growing loss would stop training early.
+        """
+        numbers = self._numbers[encode_targets(self.tokenizer, texts, max_tokens)]
+        numbers = numbers.gather(1, (numbers == NO_TOKEN).argsort(dim=1, stable=True))
+        numbers[:, 0].clamp_(min=self.EOS)
+        return numbers
+
+    def texts(self, sentences: list[list[int]]) -> list[str]:
+        return decode_targets(self.tokenizer, [self.tokens[each].tolist() for each in sentences])

@@ -1,0 +1,94 @@
+"""A whole report: its sections, and the folder that holds it in every format."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+
+import polars as pl
+from jinja2 import Environment, StrictUndefined
+
+from cier.data.sheets import write_sheet
+from cier.files import staged
+from cier.report.examples import Example, examples
+from cier.report.paper_tables import layouts, paper_tables
+from cier.report.plots import dot_plot
+from cier.report.render import latex, markdown
+from cier.report.results import Result, Study, studies
+from cier.report.styles import COST_STYLES, STYLES
+from cier.report.table import Table
+
+PAGE = "report.html"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: list[Table]
+    plots: dict[str, str] = field(default_factory=dict)  # SVG, by the name of the table above it
+    examples: list[Example] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    results: Sequence[Result]
+    sections: list[Section]
+
+    @property
+    def brief_tables(self) -> list[Table]:
+        return [table for section in self.sections for table in section.tables if table.brief]
+
+    def frames(self) -> Iterator[tuple[str, pl.DataFrame]]:
+        """Each job's figures, and then each table, by the name of its file without an ending."""
+        rows = [
+            {"dataset": each.dataset, "preset": each.parameters.get("preset"), "model": each.model}
+            | {"split": each.split, "run_id": each.run_id}
+            | {key: each.figures[key] for key in STYLES if key in each.figures}
+            for each in self.results
+        ]
+        if rows:
+            yield "results", pl.DataFrame(rows, infer_schema_length=None)
+        for number, section in enumerate(self.sections, start=1):
+            words = re.findall(r"[A-Za-z0-9]+", section.title.partition(",")[0])
+            folder = "-".join([str(number), *words])[:60]
+            for table in section.tables:
+                yield f"tables/{folder}/{table.name}", table.as_frame()
+
+    def save(self, folder: Path) -> None:
+        every_table = [table for section in self.sections for table in section.tables]
+        texts = {
+            PAGE: page(self.sections),
+            "results.md": markdown(every_table),
+            "results.tex": latex(self.brief_tables),
+        }
+        with staged(folder) as temporary:
+            temporary.mkdir()
+            for name, text in texts.items():
+                (temporary / name).write_text(text, encoding="utf-8")
+            for name, frame in self.frames():
+                write_sheet(frame, temporary / f"{name}.csv")
+
+
+def build_report(results: Sequence[Result], first: Sequence[Table] = ()) -> Report:
+    """`first` are tables to stand above the results, such as that of failed jobs."""
+    sections = [Section(table.title, [table]) for table in first]
+    return Report(results, sections + [_section(study) for study in studies(results)])
+
+
+def page(sections: Sequence[Section]) -> str:
+    """One file, which loads nothing and runs no script."""
+    environment = Environment(autoescape=True, trim_blocks=True, undefined=StrictUndefined)
+    environment.filters["base64"] = lambda text: b64encode(text.encode()).decode()
+    template = files("cier.report").joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(sections=sections)
+
+
+def _section(study: Study) -> Section:
+    drawn = examples(study)
+    plots = {each.name: dot_plot(each.entries, each.keys) for each in layouts(study)}
+    measured = [entry for entry in study.entries if entry.values("training_seconds")]
+    costs = [key for key in COST_STYLES if any(entry.values(key) for entry in measured)]
+    plots["cost"] = dot_plot(measured, [key for key in costs if key != "epochs_run"])
+    return Section(study.title, paper_tables(study, drawn), plots, drawn)

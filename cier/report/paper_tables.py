@@ -1,0 +1,191 @@
+"""The paper's tables for one study, with their significance tests and the models' costs."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from cier.models import FLOORS, ablations
+from cier.report.examples import Example, examples_table
+from cier.report.published import SIZES, Published, published_for
+from cier.report.results import Entry, Study, describe_splits
+from cier.report.significance import LEVEL, Comparison, Tester
+from cier.report.styles import COST_STYLES, STYLES
+from cier.report.table import RANKS_NOTE, Cell, Table
+
+_TEXT = ("fmr", "fcr", "div", "usr", "bleu1", "bleu4", "rouge1", "rouge2", "rougeL")
+_COHERENCE = tuple(key for key in STYLES if key.startswith(("coherence", "steerability")))
+_SCHEDULES = ("cier-two-stage", "cier-vanilla")
+
+_PUBLISHED_NOTE = (
+    "Rows marked published are quoted from Liu et al. (2025), and take no part in ranks or tests. "
+    "Their references and feature sets differ from model to model, and from ours."
+)
+
+
+class Layout(NamedTuple):
+    number: int
+    subject: str
+    keys: Sequence[str]
+    entries: list[Entry]
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}-{self.subject.lower()}"
+
+
+def layouts(study: Study) -> Iterator[Layout]:
+    """The tables of metrics that have a row, each with the columns that have a figure."""
+    models = {entry.model for entry in study.entries}
+    ablated = models & set(ablations()) - {"cier"}
+    for number, subject, keys, shown in (
+        (2, "Explanations", _TEXT, models - ablated.difference(_SCHEDULES)),
+        (4, "Ratings", ("rmse", "mae"), models - ablated),
+        (5, "Coherence", _COHERENCE, models),
+        (6, "Ablations", ("rmse", *_TEXT), ablated and {"cier", *ablated, *FLOORS}),
+    ):
+        own = [e for e in study.entries if e.model in shown and any(map(e.values, keys))]
+        if own:
+            yield Layout(number, subject, [k for k in keys if any(e.values(k) for e in own)], own)
+
+
+def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
+    sizes = tuple(int(n) for name in SIZES if (n := study.parameter(f"data.{name}")))
+    published, tester = published_for(sizes), Tester()
+    tables = [_dataset_table(study, sizes, published)] if sizes else []
+    tested: list[tuple[int, Comparison]] = []
+    for layout in layouts(study):
+        comparisons = [
+            comparison
+            for key in layout.keys
+            if STYLES[key].better
+            for comparison in tester.against_the_best_other(layout.entries, key)
+        ]
+        tables.append(_metrics_table(study, layout, comparisons, published))
+        tested += [(layout.number, comparison) for comparison in comparisons]
+    if drawn:
+        tables.append(examples_table(study, drawn))
+    tables.sort(key=lambda table: table.name)
+    return [*tables, *_tests_tables(study, tested), _cost_table(study)]
+
+
+def _dataset_table(study: Study, sizes: tuple[int, ...], published: Published | None) -> Table:
+    named = {study.results[0].dataset: sizes}
+    if published:
+        named[f"{published.name} (published)"] = published.sizes
+    rows = [[name, *(Cell(f"{n:,}", {"": n}) for n in counts)] for name, counts in named.items()]
+    header = ["Dataset", *(name.capitalize() for name in SIZES)]
+    return Table(f"Table 1. Data: {study.title}", header, rows, name="1-data")  # type: ignore[arg-type]
+
+
+def _figure(entry: Entry, key: str, rank: int | None = None, sign: str = "") -> str | Cell:
+    if not (values := entry.values(key)):
+        return ""
+    numbers = {"": fmean(values)} | ({" sd": stdev(values)} if len(values) > 1 else {})
+    return Cell(" ± ".join(map(STYLES[key].show, numbers.values())) + sign, numbers, rank)
+
+
+def _ranks(entries: Sequence[Entry], key: str) -> dict[Entry, int]:
+    """Among those with every split that any has. Figures that print the same share a rank."""
+    style = STYLES[key]
+    splits = sorted({split for entry in entries for split in entry.splits_with(key)})
+    shown = {
+        entry: style.better * round(entry.mean(key), style.decimals)
+        for entry in entries
+        if style.better and entry.splits_with(key) == splits
+    }
+    podium = sorted(set(shown.values()), reverse=True)[:2]
+    if len(podium) < 2:
+        return {}
+    return {entry: 1 + podium.index(value) for entry, value in shown.items() if value in podium}
+
+
+def _metrics_table(
+    study: Study, layout: Layout, comparisons: list[Comparison], published: Published | None
+) -> Table:
+    ranks = {key: _ranks(layout.entries, key) for key in layout.keys}
+    wins = {
+        (each.entry, each.key)
+        for each in comparisons
+        if each.verdict == "better" and ranks[each.key].get(each.entry) == 1
+    }
+    quoted = dict(published.figures) if published else {}
+    rows: list[list[str | Cell]] = []
+    notes = [
+        f"Test rows of {describe_splits(study.splits)}"
+        + (": mean ± standard deviation." if len(study.splits) > 1 else ".")
+        + f" {RANKS_NOTE}" * any(ranks.values())
+        + " † Significantly better than the best other model." * bool(wins)
+    ]
+    for entry in layout.entries:
+        figures = [
+            _figure(entry, key, ranks[key].get(entry), " †" * ((entry, key) in wins))
+            for key in layout.keys
+        ]
+        rows.append([study.name_of(entry), *figures])
+        theirs = quoted.pop(entry.model, {})
+        if theirs.keys() & layout.keys:
+            cells = [
+                Cell(theirs[k], {"": float(theirs[k])}) if k in theirs else "" for k in layout.keys
+            ]
+            rows.append([f"{entry.model} (published)", *cells])
+    if len(rows) > len(layout.entries):
+        notes.append(_PUBLISHED_NOTE)
+    return Table(
+        f"Table {layout.number}. {layout.subject}: {study.title}",
+        ["Model", *(STYLES[key].label for key in layout.keys)],
+        rows,
+        notes,
+        layout.name,
+    )
+
+
+def _tests_tables(study: Study, tested: list[tuple[int, Comparison]]) -> Iterator[Table]:
+    """Each column's leader against the runner-up, and then every test."""
+
+    def row(number: int, test: Comparison) -> list[str | Cell]:
+        style, margin = STYLES[test.key], test.margin
+        numbers = {"": test.difference, " low": test.difference - margin}
+        numbers[" high"] = test.difference + margin
+        shown = "{} ({}, {})".format(*(style.show(value, "+") for value in numbers.values()))
+        return [
+            f"{number}: {style.name}",
+            study.name_of(test.entry),
+            test.rival.label,
+            Cell(shown, numbers),
+            Cell("< 0.001" if test.p < 0.001 else f"{test.p:.3f}", {"": test.p}),
+            test.verdict,
+        ]
+
+    header = ["Table", "Model", "Best other", "Difference", "p", "Verdict"]
+    notes = [
+        f"Differences with {1 - LEVEL:.0%} intervals. Intervals and p-values are corrected for all "
+        "pairs of models in the column (Bonferroni)."
+    ]
+    if any(len(test.splits) > 1 for _, test in tested):
+        notes.append("Over splits, which overlap: Nadeau and Bengio's corrected resampled t-test.")
+    if any(len(test.splits) == 1 for _, test in tested):
+        notes.append(
+            "On one split: a jackknife over groups of users, blind to the chance in training."
+        )
+    leads = [(n, test) for n, test in tested if test.difference * STYLES[test.key].better > 0]
+    if leads:
+        rows = [row(*each) for each in leads]
+        yield Table(f"Is the lead significant? {study.title}", header, rows, notes, "leads")
+    if tested:
+        rows = [row(*each) for each in tested]
+        yield Table(f"Every test: {study.title}", header, rows, notes, "tests", brief=False)
+
+
+def _cost_table(study: Study) -> Table:
+    entries = [entry for entry in study.entries if entry.values("training_seconds")]
+    keys = [key for key in COST_STYLES if any(entry.values(key) for entry in entries)]
+    devices = sorted(
+        {each.parameters["device"] for each in study.results if "device" in each.parameters}
+    )
+    notes = [
+        f"For one split, on {' and '.join(devices)}. Memory is the training process's, with its "
+        "libraries. A model that reuses another's weights shows the cost of training those."
+    ]
+    rows = [[study.name_of(entry), *(_figure(entry, key) for key in keys)] for entry in entries]
+    header = ["Model", *(STYLES[key].label for key in keys)]
+    return Table(f"Cost: {study.title}", header, rows, notes, "cost")

@@ -1,0 +1,70 @@
+"""The report's plots, as SVG."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from statistics import stdev
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cier.models import FLOORS, variant
+from cier.report.results import Entry
+from cier.report.styles import STYLES
+
+_PANELS_ACROSS = 3
+_LOGARITHMIC = ("training_seconds", "inference_rows_per_second")
+_MOST_LABEL = 32
+GREY, BLUE, ORANGE = "#767676", "#0072b2", "#d55e00"
+
+
+def panels(count: int, height: float, share_y: bool = True) -> tuple[Figure, list[Axes]]:
+    across = min(count, _PANELS_ACROSS)
+    down = math.ceil(count / across)
+    figure = Figure((1.2 + 2.9 * across, down * height), layout="constrained")
+    grid = list(figure.subplots(down, across, sharey=share_y, squeeze=False).flat)
+    for axes in grid[count:]:
+        axes.remove()
+    for axes in grid[:count]:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+    return figure, grid[:count]
+
+
+def shortened(label: str) -> str:
+    printable = "".join(filter(str.isprintable, label))
+    return printable if len(printable) <= _MOST_LABEL else printable[: _MOST_LABEL - 1] + "…"
+
+
+def as_svg(figure: Figure) -> str:
+    drawing = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(drawing, format="svg", metadata={"Date": None})
+    return drawing.getvalue()
+
+
+def dot_plot(entries: Sequence[Entry], keys: Sequence[str]) -> str:
+    """A panel for each figure: each model's mean and standard deviation, and the floor's line."""
+    figure, grid = panels(len(keys), height=0.8 + 0.22 * len(entries))
+    for axes, key in zip(grid, keys, strict=True):
+        for place, entry in enumerate(entries):
+            if not (values := entry.values(key)):
+                continue
+            is_floor = entry.model in FLOORS
+            colour = GREY if is_floor else ORANGE if variant(entry.model).model == "cier" else BLUE
+            spread = stdev(values) if len(values) > 1 else None
+            axes.errorbar(entry.mean(key), place, xerr=spread, fmt="o", color=colour, ms=5)
+            if is_floor and STYLES[key].better:
+                axes.axvline(entry.mean(key), color=GREY, linestyle="--", linewidth=0.8)
+        if key in _LOGARITHMIC:
+            axes.set_xscale("log")
+        else:
+            axes.locator_params(axis="x", nbins=5)
+        axes.set_title(STYLES[key].label, fontsize=10, y=1)
+        axes.grid(axis="y", color="#eeeeee")
+        labels = [shortened(entry.label) for entry in entries]
+        axes.set_yticks(range(len(entries)), labels, parse_math=False)
+        axes.set_ylim(len(entries) - 0.5, -0.5)
+    return as_svg(figure)

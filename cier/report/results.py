@@ -1,0 +1,159 @@
+"""Finished jobs, grouped so that a table holds only what can be compared."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+import polars as pl
+
+from cier.data.predictions import Predictions
+from cier.models import model_names
+from cier.report.styles import METRIC_STYLES
+
+VERDICTS = "verdicts.parquet"
+
+# Jobs that differ in one of these were scored on other rows, references or verdicts.
+YARDSTICK = (
+    "data_fingerprint",
+    "reference_tokenizer",
+    "max_tokens",
+    "judge",
+    "max_training_rows",
+    "max_held_out_rows",
+)
+# These may differ among the splits of one row.
+_INCIDENTAL = ("dataset", "split", "overrides", "weights_from", "tuned", "version", "data")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One model on the test rows of one split."""
+
+    dataset: str
+    model: str
+    split: int
+    run_id: str
+    figures: Mapping[str, float]  # the metrics, and what the job measured
+    parameters: Mapping[str, str]
+    folder: Path  # holds predictions.parquet, and VERDICTS where coherence applies
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {key: self.figures[key] for key in METRIC_STYLES if key in self.figures}
+
+    def predictions(self) -> Predictions:
+        """With the IDs and the judge's verdicts."""
+        table = pl.read_parquet(self.folder / "predictions.parquet", glob=False)
+        if (self.folder / VERDICTS).exists():
+            table = table.hstack(pl.read_parquet(self.folder / VERDICTS, glob=False))
+        return Predictions(table.drop(each.name for each in table if each.is_null().all()))
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """What makes this a different row from another result of its model."""
+        tuned = self.parameters.get("tuned", "").split()
+        return {
+            key: "tuned" if key in tuned else value
+            for key, value in self.parameters.items()
+            if key.partition(".")[0] not in _INCIDENTAL
+        }
+
+
+@dataclass(eq=False)
+class Entry:
+    """A row of the tables: one model with one set of settings."""
+
+    model: str
+    label: str
+    by_split: dict[int, Result] = field(default_factory=dict)
+
+    def values(self, key: str, splits: Iterable[int] | None = None) -> list[float]:
+        results = (self.by_split[split] for split in splits or sorted(self.by_split))
+        return [result.figures[key] for result in results if key in result.figures]
+
+    def splits_with(self, key: str) -> list[int]:
+        return sorted(split for split, result in self.by_split.items() if key in result.figures)
+
+    def mean(self, key: str) -> float:
+        return fmean(self.values(key))
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The entries of one dataset under one protocol."""
+
+    title: str
+    entries: list[Entry]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for entry in self.entries for result in entry.by_split.values()]
+
+    @cached_property
+    def splits(self) -> list[int]:
+        return sorted({result.split for result in self.results})
+
+    def parameter(self, key: str) -> str | None:
+        return next((each.parameters[key] for each in self.results if key in each.parameters), None)
+
+    def name_of(self, entry: Entry) -> str:
+        if sorted(entry.by_split) == self.splits:
+            return entry.label
+        return f"{entry.label} ({describe_splits(sorted(entry.by_split))} only)"
+
+
+def describe_splits(splits: Sequence[int]) -> str:
+    return f"split{'s' * (len(splits) > 1)} {', '.join(map(str, splits))}"
+
+
+def studies(results: Iterable[Result]) -> list[Study]:
+    """Of two results with the same settings and split, the later one stands."""
+    groups: dict[tuple[str | None, ...], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[tuple(map(result.parameters.get, YARDSTICK))].append(result)
+    found = []
+    for own in groups.values():
+        namesakes = [
+            other[0].parameters for other in groups.values() if other[0].dataset == own[0].dataset
+        ]
+        apart = _differences(own[0].parameters, namesakes, YARDSTICK)
+        found.append(Study(_title(own) + (f" ({apart})" if apart else ""), _entries(own)))
+    return found
+
+
+def _title(results: Sequence[Result]) -> str:
+    def distinct(key: str) -> list[str]:
+        return list(
+            dict.fromkeys(each.parameters[key] for each in results if key in each.parameters)
+        )
+
+    title = results[0].dataset + " (synthetic data)" * ("True" in distinct("synthetic_data"))
+    title += f", preset {' and '.join(distinct('preset'))}"
+    if overrides := [each for each in distinct("overrides") if each]:
+        title += f"{', some' * (len(distinct('overrides')) > 1)} with {'; '.join(overrides)}"
+    return title
+
+
+def _entries(results: Sequence[Result]) -> list[Entry]:
+    entries: dict[tuple[str, str], Entry] = {}
+    for result in results:
+        namesakes = [other.settings for other in results if other.model == result.model]
+        # A setting that an earlier release did not log is no difference.
+        shared = [key for key in result.settings if all(key in other for other in namesakes)]
+        tuned = result.parameters.get("tuned")
+        apart = _differences(result.settings, namesakes, shared) or ("tuned" if tuned else "")
+        label = result.model + (f" ({apart})" if apart else "")
+        entry = entries.setdefault((result.model, label), Entry(result.model, label))
+        entry.by_split[result.split] = result
+    order = {name: number for number, name in enumerate(model_names())}
+    return sorted(entries.values(), key=lambda entry: order.get(entry.model, len(order)))
+
+
+def _differences(
+    own: Mapping[str, str], all_of_them: Sequence[Mapping[str, str]], keys: Iterable[str]
+) -> str:
+    differing = [key for key in keys if len({each.get(key) for each in all_of_them}) > 1]
+    return ", ".join(f"{key}={own.get(key)}" for key in differing)

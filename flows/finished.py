@@ -1,0 +1,118 @@
+"""Jobs as MLflow recorded them. Every report is built from these, so a rebuilt one is the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow.entities import Run as LoggedRun
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+
+from cier.errors import UserError
+from cier.files import staged
+from cier.models import FLOORS
+from cier.report.build import Report
+from cier.report.results import VERDICTS, Result
+from cier.report.table import Table
+from deployments.home import home
+from flows.tracking import Tracker
+
+
+class JobsFailed(UserError):
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+@dataclass(frozen=True)
+class Jobs:
+    results: list[Result]
+    failures: list[Table]  # one table, if any job failed
+
+
+def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
+    """The jobs of these runs in the order that they began; with no run, of the latest benchmark.
+
+    A job that is named alone brings its benchmark's floors for the same dataset and split.
+    """
+    found: dict[str, LoggedRun] = {}
+    for name in runs or [_latest_benchmark(tracker)]:
+        run = _named_run(tracker, name)
+        if parent := run.data.tags.get(MLFLOW_PARENT_RUN_ID):
+            floors = [job for job in _children(tracker, parent) if _is_floor_of(job, run)]
+            jobs = [*floors, run]
+        elif not (jobs := _children(tracker, run.info.run_id)):
+            raise UserError(f"The run {name} has no jobs. Give a benchmark's id, or a job's.")
+        found |= {job.info.run_id: job for job in jobs}
+    jobs = sorted(found.values(), key=lambda job: job.info.start_time)
+    results = [
+        _result(tracker, job)
+        for job in jobs
+        if job.info.status == "FINISHED" and "test_rows" in job.data.metrics
+    ]
+    rows = [
+        [job.info.run_name, job.data.tags.get("error", job.info.status).strip().split("\n")[-1]]
+        for job in jobs
+        if job.info.status != "FINISHED"
+    ]
+    failures = [Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures")]
+    return Jobs(results, failures if rows else [])
+
+
+def _latest_benchmark(tracker: Tracker) -> str:
+    tested = "metrics.test_rows > 0 and attributes.status = 'FINISHED'"
+    for job in tracker.client.search_runs([tracker.experiment_id], tested, max_results=1):
+        return str(job.data.tags[MLFLOW_PARENT_RUN_ID])
+    raise UserError(
+        f"MLflow has no finished job under {home()}. Run `cier benchmark` first, or set CIER_HOME."
+    )
+
+
+def _named_run(tracker: Tracker, name: str) -> LoggedRun:
+    """By its id, or by the path of its folder or its saved model in CIER_HOME."""
+    path = Path(name).expanduser()
+    run_id = name.strip().lower()
+    if path.is_dir():
+        folder = path.resolve().parent if (path / "model.json").exists() else path.resolve()
+        run_id = folder.name
+    try:
+        return tracker.client.get_run(run_id)
+    except MlflowException as error:
+        raise UserError(
+            f"MLflow has no run '{name}'. Give a run's id, as `cier benchmark` prints it, and use "
+            "the CIER_HOME or MLFLOW_TRACKING_URI that it ran with."
+        ) from error
+
+
+def _children(tracker: Tracker, parent: str) -> list[LoggedRun]:
+    children: list[LoggedRun] = []
+    condition, token = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent}'", None
+    while True:
+        page = tracker.client.search_runs([tracker.experiment_id], condition, page_token=token)
+        children += page
+        if not (token := page.token):
+            return children
+
+
+def _is_floor_of(job: LoggedRun, other: LoggedRun) -> bool:
+    same_rows = all(
+        job.data.params.get(k) == other.data.params.get(k) for k in ("dataset", "split")
+    )
+    return same_rows and job.data.params.get("model") in FLOORS
+
+
+def _result(tracker: Tracker, job: LoggedRun) -> Result:
+    run_id, parameters = job.info.run_id, job.data.params
+    folder = home("runs") / run_id
+    if not (folder / "predictions.parquet").exists():  # as when it ran on another machine
+        logged = {artifact.path for artifact in tracker.client.list_artifacts(run_id)}
+        if "predictions.parquet" not in logged:
+            raise UserError(
+                f"The predictions of {job.info.run_name} ({run_id}) are neither in {folder} nor "
+                "in MLflow. Restore them, or delete that run in MLflow."
+            )
+        for name in sorted(logged & {VERDICTS, "predictions.parquet"}, reverse=True):
+            with staged(folder / name) as temporary:
+                tracker.client.download_artifacts(run_id, name, str(temporary.parent))
+    dataset, model, split = (parameters[key] for key in ("dataset", "model", "split"))
+    return Result(dataset, model, int(split), run_id, job.data.metrics, parameters, folder)

@@ -1,0 +1,154 @@
+"""What every flow that trains is made of: a worker, a parent run, checked datasets, and jobs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prefect.runtime import flow_run
+
+from cier.coherence.sentiment import load_judge
+from cier.data.dataset import Part
+from cier.data.sample import SAMPLE_NAME
+from cier.data.sources import find_datasets, name_sources
+from cier.job import Job, Outcome
+from cier.models import model_class
+from cier.models.base import ModelConfig, Trainable
+from cier.pretrained import loaded_revision
+from cier.report.build import Report
+from cier.report.table import Table
+from data_checks.results import Validation
+from deployments.home import home
+from deployments.presets import deepspeed_settings
+from flows import tasks
+from flows.display import announce
+from flows.finished import JobsFailed, jobs_of
+from flows.plan import Plan
+from flows.reporting import parent_run, publish
+from flows.tasks import StoredDataset
+from flows.tracking import Run, Tracker, versions
+from flows.worker import Worker
+
+
+class _Weights(NamedTuple):
+    run_id: str
+    training: Outcome
+
+
+@contextmanager
+def open_runner(
+    plan: Plan, datasets: Sequence[str], splits: Sequence[int], parameters: Mapping[str, Any]
+) -> Iterator["Runner"]:
+    sources = name_sources(datasets or find_datasets(Path("data")) or [SAMPLE_NAME])
+    announce(
+        f"Running {', '.join(plan.configs)} on {', '.join(sources)}. Preset: {plan.preset} "
+        f"({plan.preset_reason}). Device: {plan.runtime.device}, {plan.runtime.precision}."
+    )
+    with closing(Worker(home("logs") / f"train-{flow_run.id}.log")) as worker:
+        tracker = Tracker()
+        with parent_run(tracker, f"{', '.join(sources)[:200]} · {plan.preset}") as parent:
+            chosen = {"datasets": list(sources), "models": plan.asked, "splits": splits or "all"}
+            parent.log_parameters(chosen | plan.shared_parameters() | versions() | dict(parameters))
+            runner = Runner(plan, worker, tracker, parent)
+            runner.prepare(sources, sorted(set(splits)))
+            yield runner
+
+
+@dataclass
+class Runner:
+    plan: Plan
+    worker: Worker
+    tracker: Tracker
+    parent: Run
+    splits: list[tuple[StoredDataset, int]] = field(default_factory=list)
+    _validations: dict[str, Validation] = field(default_factory=dict)
+    _trained: dict[tuple[object, ...], _Weights] = field(default_factory=dict)
+    _failures: list[str] = field(default_factory=list)
+
+    def prepare(self, sources: Mapping[str, str], splits: Sequence[int]) -> None:
+        """Everything that can fail for all jobs alike, before any of them trains."""
+        for dataset in [tasks.load(source, name) for name, source in sources.items()]:
+            self._validations[dataset.name] = tasks.validate(dataset, splits, self.parent)
+            usual = dataset.splits[:1] if self.plan.preset == "smoke" else dataset.splits
+            self.splits += [(dataset, split) for split in splits or usual]
+        announce("Loading the judge. A pretrained model is downloaded on its first use.")
+        load_judge(self.plan.protocol.judge, self.plan.runtime.device)
+
+    def run(
+        self,
+        dataset: StoredDataset,
+        split: int,
+        model: str,
+        config: ModelConfig,
+        part: Part = "test",
+        tuned: Sequence[str] = (),
+    ) -> dict[str, float] | None:
+        """A job's metrics, or None if it failed: the other jobs go on."""
+        label = f"{dataset.name} · {model} · split {split}"
+        if part != "test":
+            label += " · " + ", ".join(f"{key}={getattr(config, key)}" for key in tuned)
+        try:
+            with self.tracker.run(label, {}, self.parent) as run:
+                run.log_parameters(self._parameters(dataset, split, model, config))
+                run.log_parameters({"scored_part": part, "tuned": " ".join(tuned)})
+                run.log_json("validation.json", self._validations[dataset.name].as_json())
+                job = Job(
+                    dataset.folder,
+                    split,
+                    model,
+                    config,
+                    self.plan.protocol,
+                    self.plan.runtime,
+                    self.plan.seed,
+                    home("runs") / run.id,
+                    deepspeed_settings(),
+                    scored_part=part,
+                )
+                return self._run_stages(label, job, run)
+        except Exception as error:
+            self._failures.append(f"{label}: {error}")
+            announce(f"FAILED {self._failures[-1]}", is_error=True)
+            return None
+
+    def report(self, first: Sequence[Table] = ()) -> Report:
+        """Of the jobs that finished. If any failed, the report comes inside `JobsFailed`."""
+        report = publish(jobs_of(self.tracker, [self.parent.id]), self.parent, first)
+        if self._failures:
+            count, first_line = len(self._failures), self._failures[0].partition("\n")[0]
+            raise JobsFailed(
+                f"{count} job{'s' * (count > 1)} failed; the others are in the report and in "
+                f"MLflow. The first was {first_line}",
+                report,
+            )
+        return report
+
+    def _run_stages(self, label: str, job: Job, run: Run) -> dict[str, float]:
+        settings = job.config.model_dump_json(exclude=job.config.inference_only)
+        same_weights = (job.dataset, job.split, model_class(job.model), settings)
+        earlier = self._trained.get(same_weights)
+        if earlier:
+            job.weights_from = earlier.training.path
+            run.log_parameters({"weights_from": earlier.run_id})
+        training = tasks.train(label, job, self.worker, run, earlier and earlier.training)
+        self._trained.setdefault(same_weights, _Weights(run.id, training))
+        predictions = tasks.infer(label, job, self.worker, run, training)
+        judge = load_judge(job.protocol.judge, job.runtime.device)
+        prefix = "" if job.scored_part == "test" else f"{job.scored_part}_"
+        return tasks.score(label, predictions, judge, run, prefix)
+
+    def _parameters(
+        self, dataset: StoredDataset, split: int, model: str, config: ModelConfig
+    ) -> dict[str, Any]:
+        no_engine = {"engine": "none", "zero_stage": 0}
+        return (
+            # A parameter is logged once, and training logs the revisions that it really loaded.
+            {key: value for key, value in config if not key.endswith("_revision")}
+            | {"dataset": dataset.name, "model": model, "split": split}
+            | {"data_fingerprint": dataset.fingerprint, "synthetic_data": dataset.synthetic}
+            | {f"data.{name}": count for name, count in dataset.sizes.items()}
+            | {"judge_revision": loaded_revision(self.plan.protocol.judge)}
+            | self.plan.shared_parameters()
+            | ({} if issubclass(model_class(model), Trainable) else no_engine)
+            | versions()
+        )

@@ -1,0 +1,104 @@
+import re
+
+import pytest
+
+from cier.report.published import published_for
+from cier.report.results import studies
+from tests.reports import column, predictions, result, tables
+
+
+def test_means_spreads_and_ranks(tmp_path):
+    errors = {"biases": (1.0, 2.0), "nrt": (0.5, 0.5), "peter": (0.5001, 0.5), "cier": (3, 3)}
+    results = [
+        result(tmp_path, model, split, figures={"rmse": rmse})
+        for model, own in errors.items()
+        for split, rmse in enumerate(own, start=1)
+    ]
+    results.append(result(tmp_path, "cer", 1, figures={"rmse": 0.1}))
+    cells = column(tables(results)["4-ratings"], "RMSE ↓")
+    assert {name: (cell.text, cell.rank) for name, cell in cells.items()} == {
+        "biases": ("1.500 ± 0.707", 2),
+        "nrt": ("0.500 ± 0.000", 1),
+        "peter": ("0.500 ± 0.000", 1),
+        "cer (split 1 only)": ("0.100", None),
+        "cier": ("3.000 ± 0.000", None),
+    }
+
+
+def test_each_model_is_in_the_tables_that_apply_to_it(tmp_path):
+    whole = predictions(1)
+    results = [
+        result(tmp_path, "biases", table=whole.drop("explanation")),
+        result(tmp_path, "item-sentence", table=whole.drop("predicted_rating")),
+        *(
+            result(tmp_path, model, figures={"coherence_bert": 80})
+            for model in ("cier-no-ra", "cier-vanilla", "cier-m", "cier", "nrt")
+        ),
+    ]
+    shown = {name: [row[0] for row in table.rows] for name, table in tables(results).items()}
+    ours = ["cier", "cier-m", "cier-vanilla", "cier-no-ra"]
+    assert shown["1-data"] == ["hotels"]
+    assert shown["2-explanations"] == ["item-sentence", "nrt", "cier", "cier-vanilla"]
+    assert shown["3-examples"] == ["Truth", "item-sentence", "nrt", *ours] * 2
+    assert shown["4-ratings"] == ["biases", "nrt", "cier"]
+    assert shown["5-coherence"] == ["nrt", *ours]
+    assert shown["6-ablations"] == ["biases", "item-sentence", *ours]
+
+
+@pytest.mark.parametrize(
+    "change", [{"reference_tokenizer": "other"}, {"max_tokens": "5"}, {"data_fingerprint": "x"}]
+)
+def test_runs_with_different_yardsticks_never_share_a_table(tmp_path, change):
+    found = studies([result(tmp_path, "nrt"), result(tmp_path, "cier", **change)])
+    assert [[entry.model for entry in study.entries] for study in found] == [["nrt"], ["cier"]]
+    [(key, value)] = change.items()
+    assert found[1].title == f"hotels, preset small ({key}={value})"
+
+
+def test_other_settings_make_another_row_and_a_repeat_replaces(tmp_path):
+    results = [
+        result(tmp_path, "nrt", figures={"rmse": rmse}, epochs=epochs)
+        for rmse, epochs in ((1, "2"), (2, "9"), (3, "2"))
+    ]
+    results += [result(tmp_path, "cier", n, epochs=str(n), tuned="epochs") for n in (1, 2)]
+    [study] = studies(results)
+    assert [entry.label for entry in study.entries] == [
+        "nrt (epochs=2)",
+        "nrt (epochs=9)",
+        "cier (tuned)",
+    ]
+    assert study.entries[0].values("rmse") == [3]
+
+
+def test_published_figures_stand_beside_ours_on_a_published_dataset_only(tmp_path):
+    sizes = {"data.users": "9765", "data.items": "6280", "data.records": "320023"}
+    results = [
+        result(tmp_path, model, figures={"rmse": rmse}, **sizes)
+        for model, rmse in (("biases", 2), ("cier", 1))
+    ]
+    ratings = tables(results)["4-ratings"]
+    cells = column(ratings, "RMSE ↓")
+    assert (cells["cier (published)"].text, cells["cier (published)"].rank) == ("0.797", None)
+    assert cells["cier"].rank == 1
+    assert "Liu et al." in ratings.notes[-1]
+    assert list(column(tables([result(tmp_path, "cier")])["4-ratings"], "RMSE ↓")) == ["cier"]
+
+
+def test_the_published_figures_are_the_papers(shared_data):
+    paper = re.sub("</?u>", "", (shared_data.parent / "papers" / "cier.txt").read_text())
+    sizes = [(27147, 20266, 1293247), (7506, 7360, 441783), (9765, 6280, 320023)]
+    datasets = [published_for(each).figures for each in sizes]
+    text = ["fmr", "fcr", "div", "usr", "bleu1", "bleu4", "rouge1", "rouge2", "rougeL"]
+    for model in datasets[0]:
+        own = [figures.get(model, {}) for figures in datasets]
+        rows = [[each.get(key, "\\") for key in text] for each in own if "bleu1" in each]
+        if "rmse" in own[0]:
+            rows.append([each[key] for each in own for key in ("rmse", "mae")])
+        if "coherence_bert" in own[0]:
+            rows.append(
+                [each[f"coherence_{key}"] for key in ("llm", "bert", "human") for each in own]
+            )
+        if model.startswith("cier-no"):
+            rows.append([each[key] for each in own for key in ("fmr", "rougeL")])
+        assert rows
+        assert all("\t".join(row) in paper for row in rows)
