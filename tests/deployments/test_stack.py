@@ -52,14 +52,22 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     def query(kind):
         return httpx.post(f"{prefect}/api/{kind}/filter").raise_for_status().json()
 
-    assert {each["name"] for each in query("deployments")} == {"full-benchmark", "quick-benchmark"}
+    assert {each["name"] for each in query("deployments")} == {
+        "full-benchmark",
+        "quick-benchmark",
+        "ablations",
+        "grid",
+        "report",
+    }
     start = ["deployment", "run", "cier/full-benchmark", "-p", "preset=smoke", "--watch"]
+    start += ["-p", 'models=["nrt"]', "-p", "splits=[1, 2]"]
     done = run_command("prefect", *start, cwd=tmp_path, HOME=str(tmp_path / "user"))
     assert done.returncode == 0, done.stdout + done.stderr
 
     stages = [
-        f"{stage} hotels · cier · split {n}"
+        f"{stage} hotels · {model} · split {n}"
         for n in (1, 2)
+        for model in ("biases", "item-sentence", "nrt")
         for stage in ("train", "infer", "score")
     ]
     tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])
@@ -68,12 +76,14 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     parent, *children = mlflow_runs(tmp_path / ".cier")[1]
     artifacts = {each["key"]: each["data"] for each in query("artifacts")}
     assert f"{mlflow}/#/experiments/1/runs/{parent.info.run_id}" in artifacts["mlflow-run"]
-    assert re.search(r"hotels, preset smoke.*\| RMSE ↓ \| \d", artifacts["results"], re.DOTALL)
+    assert re.search(
+        r"hotels, preset smoke.*\| nrt \| \*?\d\.\d+ ± ", artifacts["results"], re.DOTALL
+    )
     served = httpx.get(
         f"{mlflow}/get-artifact",
-        params={"run_uuid": children[0].info.run_id, "path": "model/model.json"},
+        params={"run_uuid": children[2].info.run_id, "path": "model/model.json"},
     )
-    assert served.json()["model"] == "cier"
+    assert served.json()["model"] == "nrt"
 
     family = psutil.Process(up.pid).children(recursive=True)
     listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}

@@ -12,10 +12,14 @@ import psutil
 import pytest
 
 from cier.data.sample import synthetic_sample
+from cier.errors import UserError
+from cier.models import ablations, default_models
 from cier.models.cier import Cier
-from cier.report.summary import METRIC_STYLES
+from cier.report.styles import METRIC_STYLES
 from cier.training.saved import TrainedModel
 from flows.cli import main
+from flows.finished import jobs_of
+from flows.tracking import Tracker
 from tests.support import (
     BIN,
     clean_environment,
@@ -46,14 +50,17 @@ def finished(folder):
 
 def test_standard_output_is_json_with_every_metric(finished):
     results = json.loads(finished.stdout)
-    assert [list(each) for each in results] == [
-        ["dataset", "model", "split", "run_id", "metrics"]
-    ] * 2
+    assert {tuple(each) for each in results} == {("dataset", "model", "split", "run_id", "metrics")}
     assert [(each["dataset"], each["model"], each["split"]) for each in results] == [
-        ("hotels", "cier", 1),
-        ("hotels", "cier", 2),
+        ("hotels", model, 1) for model in default_models()
     ]
-    assert all(set(each["metrics"]) == set(METRIC_STYLES) for each in results)
+    metrics = {each["model"]: each["metrics"] for each in results}
+    local = set(METRIC_STYLES) - {"coherence_llm", "coherence_human"}
+    assert set(metrics["cier"]) == set(metrics["nrt"]) == local
+    assert set(metrics["peter"]) == local - {"steerability"}
+    assert set(metrics["biases"]) == {"rmse", "mae"}
+    assert not {"rmse", "coherence_bert"} & set(metrics["pepler"])
+    assert metrics["cier-m"]["steerability"] == 0
     assert "remaining" in finished.stderr
     assert "Traceback" not in finished.stderr
 
@@ -62,34 +69,85 @@ def test_state_stays_in_cier_home(finished, folder):
     assert sorted(path.name for path in folder.iterdir()) == [".cier", "hotels"]
 
 
-def test_mlflow_has_a_parent_and_a_full_child_for_each_split(finished, folder):
-    client, (parent, *children) = mlflow_runs(folder / ".cier")
-    assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
-    assert {each.path for each in client.list_artifacts(parent.info.run_id)} >= {
-        "results.json",
-        "results.md",
-    }
-    for child, result in zip(children, json.loads(finished.stdout), strict=True):
-        run_id, parameters = child.info.run_id, child.data.params
-        assert run_id == result["run_id"]
+def by_model(finished):
+    return {each["model"]: each for each in json.loads(finished.stdout)}
+
+
+def test_mlflow_has_a_parent_with_the_report_in_every_format(finished, folder):
+    client, (parent, *_) = mlflow_runs(folder / ".cier")
+    assert parent.info.status == "FINISHED"
+
+    def names(path=None):
+        return {Path(each.path).name for each in client.list_artifacts(parent.info.run_id, path)}
+
+    assert names() >= {"report.html", *(f"results.{end}" for end in ("json", "csv", "md", "tex"))}
+    tables = ["1-data", "2-explanations", "3-examples", "4-ratings", "5-coherence", "6-ablations"]
+    files = {f"{table}.{end}" for table in [*tables, "tests", "cost"] for end in ("csv", "json")}
+    assert names("tables/1-hotels") >= files
+
+
+def test_children_share_their_parameter_and_metric_names(finished, folder):
+    client, (parent, *_) = mlflow_runs(folder / ".cier")
+    for result in by_model(finished).values():
+        child = client.get_run(result["run_id"])
+        assert child.info.status == "FINISHED"
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert child.data.metrics.items() >= result["metrics"].items()
-        assert set(parameters) >= {*Cier.presets["smoke"].model_dump(), "version.torch"}
-        expected = {"seed": "3", "lora_rank": "2", "engine": "deepspeed", "zero_stage": "2"}
-        assert parameters.items() >= expected.items()
-        assert (len(parameters["data_fingerprint"]), len(parameters["backbone_revision"])) == (
-            64,
-            40,
-        )
-        steps = {
-            name: [point.step for point in client.get_metric_history(run_id, name)]
-            for name in ("train_loss", "validation_rating_loss")
-        }
-        assert steps == {"train_loss": [1, 2, 3, 4, 5, 6], "validation_rating_loss": [3, 6]}
+        for cost in ("training_seconds", "inference_rows_per_second", "peak_memory_gb"):
+            assert child.data.metrics[cost] > 0
+        parameters = child.data.params
+        assert parameters.items() >= {"model": result["model"], "seed": "3", "split": "1"}.items()
+        assert len(parameters["data_fingerprint"]) == 64
+        if result["model"] not in ("biases", "item-sentence"):
+            shared = {"engine": "deepspeed", "zero_stage": "2", "epochs": "2"}
+            assert parameters.items() >= shared.items()
+            assert {"train_loss", "validation_loss", "best_epoch"} <= set(child.data.metrics)
+
+
+def test_cier_logs_its_curves_and_cier_m_reuses_its_weights(finished, folder):
+    client, results = mlflow_runs(folder / ".cier")[0], by_model(finished)
+    cier, masked = (client.get_run(results[name]["run_id"]) for name in ("cier", "cier-m"))
+    parameters = cier.data.params
+    assert set(parameters) >= {*Cier.presets["smoke"].model_dump(), "version.torch"}
+    assert (parameters["lora_rank"], len(parameters["backbone_revision"])) == ("2", 40)
+    steps = {
+        name: [point.step for point in client.get_metric_history(cier.info.run_id, name)]
+        for name in ("train_loss", "validation_rating_loss")
+    }
+    assert steps == {"train_loss": [1, 2, 3, 4, 5, 6], "validation_rating_loss": [3, 6]}
+    assert masked.data.params["weights_from"] == cier.info.run_id
+    assert "train_loss" not in masked.data.metrics
+
+
+def test_report_rebuilds_from_mlflow_alone_and_adds_anyones_row(finished, folder, tmp_path):
+    home, ours = folder / ".cier", by_model(finished)["peter"]
+    theirs = pl.read_parquet(home / "runs" / ours["run_id"] / "predictions.parquet")
+    theirs.reverse()["user", "item", "predicted_rating", "explanation"].write_csv(
+        tmp_path / "a.csv"
+    )
+    elsewhere = {"CIER_HOME": "other", "MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow/mlflow.db"}
+    done = run_command("cier", "report", "--add", "Mine=a.csv", "--json", cwd=tmp_path, **elsewhere)
+    assert done.returncode == 0, done.stderr
+    rebuilt = by_model(done)
+    assert rebuilt.pop("Mine")["metrics"] == pytest.approx(ours["metrics"])
+    assert rebuilt == by_model(finished)
+    [page] = (tmp_path / "other" / "reports").glob("*/results.md")
+    assert "| Mine |" in page.read_text()
+
+
+def test_a_job_named_alone_brings_the_floors(finished, folder, monkeypatch):
+    monkeypatch.setenv("CIER_HOME", str(folder / ".cier"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    run_id = by_model(finished)["nrt"]["run_id"]
+    for name in (run_id, str(folder / ".cier" / "runs" / run_id / "model")):
+        models = [result.model for result in jobs_of(Tracker(), [name]).results]
+        assert models == ["biases", "item-sentence", "nrt"]
+    with pytest.raises(UserError, match="MLflow has no run 'abc'"):
+        jobs_of(Tracker(), ["abc"])
 
 
 def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, capsys):
-    result = json.loads(finished.stdout)[1]
+    result = by_model(finished)["cier"]
     logged = Path(
         mlflow_runs(folder / ".cier")[0].download_artifacts(result["run_id"], "", tmp_path)
     )
@@ -106,6 +164,23 @@ def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, c
     assert explanations == table["explanation"].to_list()
 
 
+def test_one_failed_ablation_leaves_the_others_and_fails_the_run(backbones, tmp_path):
+    settings = [f"backbone={backbones['sentencepiece']}", f"cier-no-rs.backbone={tmp_path}"]
+    options = [f"--set={setting}" for setting in settings]
+    done = run_command("cier", "ablate", "--preset", "smoke", *options, cwd=tmp_path, COLUMNS="200")
+    assert done.returncode == 1
+    assert "1 job failed" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+    failures, table_6 = done.stdout.partition("Table 1.")[0], done.stdout.partition("Table 6.")[2]
+    assert "cier-no-rs" in failures
+    shown = [name for name in ablations() if f" {name} " in table_6]
+    assert shown == [name for name in ablations() if name != "cier-no-rs"]
+    runs = mlflow_runs(tmp_path / ".cier")[1]
+    unfinished = [run.data.params.get("model") for run in runs if run.info.status != "FINISHED"]
+    assert unfinished == [None, "cier-no-rs"]
+
+
 def test_bad_data_stops_the_run_before_training(tmp_path):
     records = DATASET.records.clone()
     records[4, "rating"] = 10
@@ -120,7 +195,7 @@ def test_bad_data_stops_the_run_before_training(tmp_path):
 
 def test_ctrl_c_leaves_no_process_and_no_running_run(tmp_path):
     with subprocess.Popen(
-        [BIN / "cier", *SMOKE, "--set", "epochs=500", "--set", "patience=500"],
+        [BIN / "cier", *SMOKE, "--models=cier", "--set", "epochs=500", "--set", "patience=500"],
         cwd=tmp_path,
         env=clean_environment(),
         stderr=subprocess.PIPE,
@@ -137,4 +212,5 @@ def test_ctrl_c_leaves_no_process_and_no_running_run(tmp_path):
     assert listening == {"127.0.0.1"}
     assert command.returncode == 130
     assert still_running(family) == []
-    assert [run.info.status for run in mlflow_runs(tmp_path / ".cier")[1]] == ["KILLED"] * 2
+    statuses = [run.info.status for run in mlflow_runs(tmp_path / ".cier")[1]]
+    assert statuses == ["KILLED", "FINISHED", "FINISHED", "KILLED"]  # the floors came first

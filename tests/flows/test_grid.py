@@ -1,0 +1,23 @@
+import json
+
+from tests.support import mlflow_runs, run_command
+
+
+def test_the_grid_chooses_on_validation_and_tests_only_its_choice(tmp_path):
+    options = ["--model", "svdpp", "--try", "learning_rate=1e-6,0.02", "--try", "factors=2, 3"]
+    done = run_command("cier", "grid", *options, "--preset", "smoke", "--json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    [result] = json.loads(done.stdout)
+
+    runs = mlflow_runs(tmp_path / ".cier")[1]
+    *tried, tested = [run for run in runs if run.data.params.get("model") == "svdpp"]
+    assert len({run.data.metrics["validation_rmse"] for run in tried}) == 4
+    assert not any({"rmse", "test_rows"} & set(run.data.metrics) for run in tried)
+    best = min(tried, key=lambda run: run.data.metrics["validation_rmse"])
+    assert tested.info.run_id == result["run_id"]
+    assert tested.data.params["weights_from"] == best.info.run_id
+
+    [page] = (tmp_path / ".cier" / "reports").glob("*/results.md")
+    chosen = "| {learning_rate} | {factors} |".format(**best.data.params)
+    assert f"--- |\n{chosen}" in page.read_text()
+    assert "| svdpp (tuned) |" in page.read_text()
