@@ -30,6 +30,13 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
+def read_any_text(path: Path) -> str:
+    """In whatever encoding a spreadsheet chose. A guess, so not for text that is scored."""
+    from charset_normalizer import from_path
+
+    return str(from_path(checked(path)).best() or "").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_manifest(path: Path, format_version: int) -> dict[str, Any]:
     """The JSON that describes a folder of ours, without its format version."""
     try:

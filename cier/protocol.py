@@ -14,6 +14,7 @@ class Protocol(Config):
     reference_tokenizer: PretrainedName
     max_tokens: int = Field(default=20, ge=1, le=256)
     judge: PretrainedName = DEFAULT_JUDGE
+    calibrated_judge: bool = True
     steerability_rows: PositiveInt = 100
     # Caps for short runs, on the training part and on each of the other two.
     max_training_rows: PositiveInt | None = None

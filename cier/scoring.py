@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cier.coherence.labels import label_metrics
 from cier.coherence.rule import coherence_metrics
 from cier.coherence.verdicts import has_coherence, judge_rows
 from cier.data.predictions import Predictions
@@ -19,13 +20,16 @@ if TYPE_CHECKING:
 
 
 def judged(
-    predictions: Predictions, judge: "SentimentJudge | None", listener: Listener = ignore
+    predictions: Predictions,
+    judge: "SentimentJudge | None",
+    listener: Listener = ignore,
+    calibrated: bool = False,
 ) -> Predictions:
     """With the judge's verdicts as further columns, where coherence applies."""
     table = predictions.table
     if judge is None or not has_coherence(table):
         return predictions
-    return replace(predictions, table=table.hstack(judge_rows(table, judge, listener)))
+    return replace(predictions, table=table.hstack(judge_rows(table, judge, listener, calibrated)))
 
 
 def score(
@@ -63,6 +67,8 @@ class Scorer:
             metrics |= self._matches.metrics(rows)
         if "stars" in table:
             metrics |= coherence_metrics(table["predicted_rating"], table["stars"])
+        if "calibrated" in table:
+            metrics["coherence_calibrated"] = 100 * float(table["calibrated"].to_numpy().mean())
         if "steering" in table and table["steering"].count():
             metrics["steerability"] = float(table["steering"].drop_nulls().to_numpy().mean())
-        return metrics
+        return metrics | label_metrics(table)

@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect import flow
 
+from cier.coherence.llm_settings import LlmSettings
 from cier.report.build import Report
 from flows.display import announce, clock
 from flows.plan import Preset, make_plan
@@ -21,6 +22,7 @@ def benchmark(
     preset: Preset = "auto",
     seed: int = 0,
     overrides: dict[str, Any] = {},  # noqa: B006
+    llm_judge: LlmSettings = LlmSettings(),  # noqa: B008
 ) -> Report:
     """Train, run and score recommenders that predict a rating and explain it.
 
@@ -31,8 +33,15 @@ def benchmark(
         preset: auto is paper where a GPU can hold it, and small otherwise.
         seed: Seeds the weights, the order of rows, the curriculum and the smoothing.
         overrides: Settings that replace the preset's, such as {"epochs": 2}.
+        llm_judge: Off unless enabled.
     """
     plan = make_plan(models, preset, seed, overrides)
+    if llm_judge.enabled:
+        llm_judge.key()  # fails now rather than after training
+        announce(
+            f"After training, {llm_judge.model} at {llm_judge.server} gets at most "
+            f"{llm_judge.rows:,} requests for each model and dataset."
+        )
     with open_runner(plan, datasets, splits, {}) as runner:
         # Split by split, so that a run that is cut short still has a whole table.
         jobs = [(*split, model) for split in runner.splits for model in plan.configs]
@@ -50,4 +59,6 @@ def benchmark(
             runner.run(dataset, split, model, plan.configs[model])
             pace = (time.monotonic() - started) / dataset.sizes["records"]
             seconds_per_record.setdefault(model, []).append(pace)
+        if llm_judge.enabled:
+            runner.ask_llm(llm_judge)
         return runner.report()

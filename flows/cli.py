@@ -12,10 +12,13 @@ from cier.errors import UserError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
+    name = "_".join(options.pop(key) for key in ("command", "step") if key in options)
+    if llm := {key[4:]: options.pop(key) for key in list(options) if key.startswith("llm_")}:
+        options["llm"] = {key: value for key, value in llm.items() if value is not None}
     try:
         from flows import commands
 
-        getattr(commands, options.pop("command"))(**options)
+        getattr(commands, name)(**options)
     except (UserError, PermissionError) as error:
         print(f"cier: {error}", file=sys.stderr)
         return 1
@@ -49,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         names = f"names, 'ablations' or 'all'; default: {models}"
         added.add_argument("--models", type=_names, default=[], metavar="A,B", help=names)
         _add_training_arguments(added, splits="all, or the first with smoke")
+        _add_llm_arguments(added)
 
     added = command("grid", "choose a model's settings on validation rows, and test the choice")
     add = added.add_argument
@@ -65,7 +69,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--metric", default="", metavar="KEY", help="what chooses; default: rougeL, or else rmse")
     _add_training_arguments(added, splits="1")
 
-    add = command("report", "rebuild the tables and plots from finished runs").add_argument
+    added = command("report", "rebuild the tables and plots from finished runs")
+    _add_llm_arguments(added)
+    add = added.add_argument
     add("runs", nargs="*", metavar="RUN", help="MLflow run ids; default: the latest benchmark")
     add(
         "--add",
@@ -78,9 +84,20 @@ def _parser() -> argparse.ArgumentParser:
     add = command("validate", "run the data checks that gate training").add_argument
     add("dataset", nargs="?", metavar="DATASET", help="default: the built-in synthetic sample")
 
-    add = command("score", "score predictions made by anything").add_argument
+    added = command("score", "score predictions made by anything")
+    _add_llm_arguments(added)
+    add = added.add_argument
     add("file", type=Path, metavar="FILE", help="Parquet, CSV, JSON Lines or a generated.txt")
-    add("--coherence", action="store_true", help="also run the sentiment judge")
+    add("--coherence", action="store_true", help="also run the local judges")
+    add(
+        "--no-calibrated",
+        dest="calibrated",
+        action="store_false",
+        help="of those, only the paper's",
+    )
+    add("--html", type=Path, metavar="FILE", help="also write a page, with the coherence plot")
+
+    _add_annotate_steps(command("annotate", "have people label coherence", json=False))
 
     summary = "run the Prefect server, a worker and the MLflow UI until Ctrl-C"
     add = command("up", summary, json=False).add_argument
@@ -110,6 +127,46 @@ def _add_training_arguments(command: argparse.ArgumentParser, splits: str) -> No
         metavar="KEY=VALUE",
         help="replace one of the preset's settings, such as epochs=2; may be repeated",
     )
+
+
+def _add_llm_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("LLM judge").add_argument
+    summary = "send explanations to a language model, which may cost money"
+    add("--llm-judge", dest="llm_enabled", action="store_true", default=None, help=summary)
+    add("--llm-model", metavar="NAME", help="default: gpt-4o")
+    add("--llm-url", metavar="URL", help="a compatible server's base URL; default: OpenAI")
+    add("--llm-rows", type=int, metavar="N", help="for each model and dataset; default: 500")
+    add("--llm-concurrency", type=int, metavar="N", help="default: 8")
+    summary = "for a reasoning model: set no temperature and no limit on the reply"
+    add("--llm-reasoning", action="store_true", default=None, help=summary)
+
+
+def _add_annotate_steps(command: argparse.ArgumentParser) -> None:
+    steps = command.add_subparsers(dest="step", required=True, metavar="STEP")
+    add = steps.add_parser(
+        "export", help="write a shuffled, blind sheet for each person"
+    ).add_argument
+    add("runs", nargs="*", metavar="RUN", help="MLflow run ids; default: the latest benchmark")
+    add("--out", type=Path, default=Path("sheets"), metavar="DIR", help="default: sheets")
+    add("--annotators", type=_names, default=["a", "b"], metavar="A,B", help="names; default: a,b")
+    add(
+        "--models",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="default: all that rate and explain",
+    )
+    add("--rows", type=_count, default=100, metavar="N", help="for each model; default: 100")
+
+    add = steps.add_parser("import", help="read the sheets back, and report agreement").add_argument
+    add("sheets", nargs="+", type=Path, metavar="SHEET", help="CSV, workbooks, or their folder")
+    add("--json", dest="as_json", action="store_true", help="print JSON only")
+
+
+def _count(text: str) -> int:
+    if text.strip().isdecimal() and int(text) > 0:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
 
 
 def _names(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -16,10 +16,13 @@ from cier.data.sample import SAMPLE_NAME
 from cier.data.sources import load_dataset, name_sources
 from cier.errors import UserError
 from cier.report.render import print_tables
-from cier.report.styles import METRIC_STYLES
-from cier.report.table import Table
 from deployments.home import point_prefect_at_home, set_defaults
-from flows.display import say, showing_progress
+from flows.display import say
+from flows.errors import JobsFailed
+
+if TYPE_CHECKING:
+    from cier.coherence.llm_settings import LlmSettings
+    from cier.report.build import Report
 
 
 def benchmark(
@@ -30,6 +33,7 @@ def benchmark(
     seed: int,
     overrides: list[tuple[str, str]],
     as_json: bool,
+    llm: dict[str, Any],
 ) -> None:
     from flows.plan import make_plan
 
@@ -37,8 +41,8 @@ def benchmark(
     # The flow checks these too, but only after its server has started.
     name_sources(datasets)
     plan = make_plan(models, preset, seed, settings)
-    arguments = datasets, models, splits, preset, seed, settings
-    _run_flow("flows.benchmark:benchmark", arguments, as_json, plan.asked)
+    arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm)
+    _run_and_print("flows.benchmark:benchmark", arguments, as_json, plan.asked)
 
 
 def ablate(models: list[str], **options: Any) -> None:
@@ -65,11 +69,11 @@ def grid(
     name_sources(datasets)
     search = make_search(model, tried, metric, preset, seed, settings)
     arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings
-    _run_flow("flows.grid:grid", arguments, as_json, [search.model])
+    _run_and_print("flows.grid:grid", arguments, as_json, [search.model])
 
 
-def report(runs: list[str], add: list[str], as_json: bool) -> None:
-    _run_flow("flows.reporting:report", (runs, add), as_json)
+def report(runs: list[str], add: list[str], as_json: bool, llm: dict[str, Any]) -> None:
+    _run_and_print("flows.reporting:report", (runs, add, _llm_settings(llm)), as_json)
 
 
 def validate(dataset: str | None, as_json: bool) -> None:
@@ -85,62 +89,87 @@ def validate(dataset: str | None, as_json: bool) -> None:
         print(validation.describe())
 
 
-def score(file: Path, coherence: bool, as_json: bool) -> None:
-    from cier import scoring
-    from cier.coherence.verdicts import has_coherence
-    from cier.data.predictions import SCORED_COLUMNS, read_predictions
+def score(
+    file: Path,
+    coherence: bool,
+    calibrated: bool,
+    html: Path | None,
+    as_json: bool,
+    llm: dict[str, Any],
+) -> None:
+    from flows.score_file import score_file
 
-    predictions = read_predictions(file)
-    if absent := [name for name in SCORED_COLUMNS if name not in predictions.table]:
-        say(f"{file.name} has no {', '.join(absent)}: the metrics that need them are left out.")
-    judge = None
-    if coherence:
-        if not has_coherence(predictions.table):
-            raise UserError(
-                f"Coherence needs explanations and predicted ratings, and {file} lacks one of "
-                "them. Add it, or leave out --coherence."
-            )
-        from cier.coherence.sentiment import load_judge
-
-        judge = load_judge()
-    with showing_progress(file.name) as show:
-        metrics = scoring.score(predictions, judge, show)
+    metrics, tables = score_file(file, coherence, calibrated, _llm_settings(llm), html)
     if as_json:
         _print_json(metrics)
-        return
-    rows = [
-        [style.label, f"{metrics[key]:.4f}"]
-        for key, style in METRIC_STYLES.items()
-        if key in metrics
-    ]
-    title = f"{file.name}, {len(predictions.table):,} rows"
-    print_tables([Table(title, ["Metric", "Value"], rows)], Console())
+    else:
+        print_tables(tables, Console())
+
+
+def annotate_export(
+    runs: list[str], models: list[str], rows: int, annotators: list[str], out: Path
+) -> None:
+    point_prefect_at_home()
+    from flows.labelling import export_for_people
+
+    export_for_people(runs, models, rows, annotators, out)
+
+
+def annotate_import(sheets: list[Path], as_json: bool) -> None:
+    _prefect_api()
+    from flows.labelling import import_from_people
+
+    finished = _run_flow("flows.reporting:report", (import_from_people(sheets),))
+    tables = [table for table in finished.brief_tables if table.name.startswith("5-")]
+    if as_json:
+        _print_json([{"title": t.title, "rows": t.as_frame().to_dicts()} for t in tables])
+    else:
+        print_tables(tables, Console())
 
 
 def up(prefect_port: int | None, mlflow_port: int | None) -> None:
     from deployments.stack import serve
 
-    serve(_prefect_api(), prefect_port, mlflow_port)
+    serve(_prefect_api(quiet=False), prefect_port, mlflow_port)
 
 
-def _run_flow(
-    name: str, arguments: Sequence[object], as_json: bool, models: Sequence[str] = ()
-) -> None:
-    """Print the flow's report, also when some of its jobs failed. JSON lists only `models`."""
-    # The flow reports for itself. Prefect would add a traceback to each of the user's mistakes.
-    set_defaults({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
-    failure = None
+def _llm_settings(options: dict[str, Any]) -> "LlmSettings":
+    from pydantic import ValidationError
+
+    from cier.coherence.llm_settings import LlmSettings
+
+    if options and not options.get("enabled"):
+        raise UserError(f"--llm-{next(iter(options))} has no effect without --llm-judge. Add that.")
+    try:
+        settings = LlmSettings(**options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f"Invalid --llm-{problem['loc'][0]}: {message}.") from None
+    if settings.enabled:
+        settings.key()
+    return settings
+
+
+def _run_flow(name: str, arguments: Sequence[object], trains: bool = False) -> "Report":
     with redirect_stdout(sys.stderr):
         with nullcontext() if _prefect_api() else _starting_temporary_server():
             flow = resolve_name(name)  # slow, and free while the server starts
-            if models:
+            if trains:
                 import data_checks.validate  # noqa: F401
-            from flows.finished import JobsFailed
+        finished: Report = flow(*arguments)
+        return finished
 
-        try:
-            finished = flow(*arguments)
-        except JobsFailed as error:
-            finished, failure = error.report, error
+
+def _run_and_print(
+    name: str, arguments: Sequence[object], as_json: bool, models: Sequence[str] = ()
+) -> None:
+    """Print the flow's report, also when some of its jobs failed. JSON lists only `models`."""
+    failure = None
+    try:
+        finished = _run_flow(name, arguments, trains=bool(models))
+    except JobsFailed as error:
+        finished, failure = error.report, error
     if as_json:
         keys = ("dataset", "model", "split", "run_id", "metrics")
         results = [each for each in finished.results if not models or each.model in models]
@@ -153,10 +182,13 @@ def _run_flow(
         raise failure
 
 
-def _prefect_api() -> str | None:
+def _prefect_api(quiet: bool = True) -> str | None:
     """Set Prefect up, and give the address of the server that it has been told of, if any."""
     from deployments import addresses
 
+    if quiet:
+        # The flow reports for itself. Prefect would add a traceback to each of the user's mistakes.
+        set_defaults({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
     point_prefect_at_home()
     addresses.remove_stale_pointer()
     import httpx

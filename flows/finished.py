@@ -11,23 +11,24 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from cier.errors import UserError
 from cier.files import staged
 from cier.models import FLOORS
-from cier.report.build import Report
-from cier.report.results import VERDICTS, Result
+from cier.report.grid import grid_tables
+from cier.report.results import BESIDE, HUMAN_LABELS, LLM_LABELS, Result
 from cier.report.table import Table
 from deployments.home import home
 from flows.tracking import Tracker
 
-
-class JobsFailed(UserError):
-    def __init__(self, message: str, report: Report | None = None) -> None:
-        super().__init__(message)
-        self.report = report
+_UNLOGGED_BY_THE_FIRST_RELEASE = {
+    "setback_decay": "1.0",
+    "schedule": "curriculum",
+    "rating_slot": "sr2we",
+    "mask_rating": "False",
+}
 
 
 @dataclass(frozen=True)
 class Jobs:
     results: list[Result]
-    failures: list[Table]  # one table, if any job failed
+    tables: list[Table]  # of the jobs that failed, and of any grid
 
 
 def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
@@ -45,18 +46,21 @@ def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
             raise UserError(f"The run {name} has no jobs. Give a benchmark's id, or a job's.")
         found |= {job.info.run_id: job for job in jobs}
     jobs = sorted(found.values(), key=lambda job: job.info.start_time)
-    results = [
-        _result(tracker, job)
-        for job in jobs
-        if job.info.status == "FINISHED" and "test_rows" in job.data.metrics
-    ]
-    rows = [
-        [job.info.run_name, job.data.tags.get("error", job.info.status).strip().split("\n")[-1]]
-        for job in jobs
-        if job.info.status != "FINISHED"
-    ]
-    failures = [Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures")]
-    return Jobs(results, failures if rows else [])
+    finished = [job for job in jobs if job.info.status == "FINISHED"]
+    results = [_result(job) for job in finished if "test_rows" in job.data.metrics]
+    for result in results:
+        _fetch_files(tracker, result)
+    tables = list(
+        grid_tables([_result(job) for job in finished if "validation_rows" in job.data.metrics])
+    )
+    if rows := [[job.info.run_name, _cause(job)] for job in jobs if job.info.status != "FINISHED"]:
+        tables.insert(0, Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures"))
+    return Jobs(results, tables)
+
+
+def _cause(job: LoggedRun) -> str:
+    error = str(job.data.tags.get("error", job.info.status)).strip()
+    return error.split("\n")[-1] if '  File "' in error else error  # a traceback ends in its cause
 
 
 def _latest_benchmark(tracker: Tracker) -> str:
@@ -101,18 +105,25 @@ def _is_floor_of(job: LoggedRun, other: LoggedRun) -> bool:
     return same_rows and job.data.params.get("model") in FLOORS
 
 
-def _result(tracker: Tracker, job: LoggedRun) -> Result:
-    run_id, parameters = job.info.run_id, job.data.params
-    folder = home("runs") / run_id
-    if not (folder / "predictions.parquet").exists():  # as when it ran on another machine
-        logged = {artifact.path for artifact in tracker.client.list_artifacts(run_id)}
-        if "predictions.parquet" not in logged:
-            raise UserError(
-                f"The predictions of {job.info.run_name} ({run_id}) are neither in {folder} nor "
-                "in MLflow. Restore them, or delete that run in MLflow."
-            )
-        for name in sorted(logged & {VERDICTS, "predictions.parquet"}, reverse=True):
-            with staged(folder / name) as temporary:
-                tracker.client.download_artifacts(run_id, name, str(temporary.parent))
+def _result(job: LoggedRun) -> Result:
+    run_id, parameters, figures = job.info.run_id, job.data.params, job.data.metrics
+    if "scored_part" not in parameters:
+        parameters = _UNLOGGED_BY_THE_FIRST_RELEASE | parameters
+    elif parameters["scored_part"] == "validation":
+        figures = {key.removeprefix("validation_"): value for key, value in figures.items()}
     dataset, model, split = (parameters[key] for key in ("dataset", "model", "split"))
-    return Result(dataset, model, int(split), run_id, job.data.metrics, parameters, folder)
+    return Result(dataset, model, int(split), run_id, figures, parameters, home("runs") / run_id)
+
+
+def _fetch_files(tracker: Tracker, result: Result) -> None:
+    """The job may have run, or been labelled since, on another machine."""
+    logged = {artifact.path for artifact in tracker.client.list_artifacts(result.run_id)}
+    for name in logged & {"predictions.parquet", *BESIDE}:
+        if name in (LLM_LABELS, HUMAN_LABELS) or not (result.folder / name).exists():
+            with staged(result.folder / name) as temporary:
+                tracker.client.download_artifacts(result.run_id, name, str(temporary.parent))
+    if not (result.folder / "predictions.parquet").exists():
+        raise UserError(
+            f"The predictions of the run {result.run_id} are neither in {result.folder} nor in "
+            "MLflow. Restore them, or delete that run in MLflow."
+        )

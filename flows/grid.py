@@ -4,20 +4,14 @@ from typing import Any
 
 from prefect import flow
 
-from cier.errors import UserError
 from cier.models import FLOORS
-from cier.models.base import ModelConfig
 from cier.report.build import Report
-from cier.report.styles import METRIC_STYLES
-from cier.report.table import Cell, Table
+from cier.report.grid import shortfall
 from flows.display import announce
 from flows.plan import Preset
 from flows.runner import Runner, open_runner
 from flows.search import PAPER_GRID, Search, make_search
 from flows.tasks import StoredDataset
-
-# Not the validation loss: it is weighted by lambda, so the smallest lambda would always win.
-_USUAL_METRICS = ("rougeL", "rmse")
 
 
 @flow(name="cier-grid", persist_result=False)
@@ -45,42 +39,23 @@ def grid(
     """  # noqa: RUF002
     search = make_search(model, values, metric, preset, seed, overrides)
     with open_runner(search.plan, datasets, splits, {"grid": values or PAPER_GRID}) as runner:
-        tables = [_search(runner, search, dataset, split) for dataset, split in runner.splits]
-        return runner.report([table for table in tables if table.rows])
+        for dataset, split in runner.splits:
+            _search(runner, search, dataset, split)
+        return runner.report()
 
 
-def _search(runner: Runner, search: Search, dataset: StoredDataset, split: int) -> Table:
+def _search(runner: Runner, search: Search, dataset: StoredDataset, split: int) -> None:
     plan, model, keys, candidates, metric = search
-    scored: list[tuple[ModelConfig, dict[str, float]]] = []
-    for number, config in enumerate(candidates, start=1):
-        announce(f"Combination {number} of {len(candidates)} on {dataset.label}, split {split}.")
-        if metrics := runner.run(dataset, split, model, config, "validation", keys):
-            metric = metric or next(key for key in _USUAL_METRICS if key in metrics)
-            if metric not in metrics:
-                raise UserError(f"{model} has no {metric}. Choose from: {', '.join(metrics)}.")
-            scored.append((config, metrics))
-    scored.sort(key=lambda each: -METRIC_STYLES[metric].better * each[1][metric])
-    if scored:
-        runner.run(dataset, split, model, scored[0][0], tuned=keys)
+    shortfalls: dict[int, float] = {}
+    for number, config in enumerate(candidates):
+        announce(
+            f"Combination {number + 1} of {len(candidates)} on {dataset.label}, split {split}."
+        )
+        if metrics := runner.run(dataset, split, model, config, "validation", keys, metric):
+            shortfalls[number] = shortfall(metric, metrics)
+    if shortfalls:
+        best = candidates[min(shortfalls, key=shortfalls.__getitem__)]
+        runner.run(dataset, split, model, best, "test", keys, metric)
     for floor in FLOORS:
         if floor != model:
             runner.run(dataset, split, floor, plan.configs[floor])
-
-    wanted = dict.fromkeys((metric, "rmse", "fmr", "bleu1", "rougeL"))
-    shown = (
-        [key for key in wanted if all(key in metrics for _, metrics in scored)] if scored else []
-    )
-    rows: list[list[str | Cell]] = [
-        [
-            *(str(getattr(config, key)) for key in keys),
-            *(Cell(METRIC_STYLES[key].show(metrics[key]), {"": metrics[key]}) for key in shown),
-        ]
-        for config, metrics in scored
-    ]
-    return Table(
-        f"Grid of {model}: {dataset.label}, preset {plan.preset}, split {split}",
-        [*keys, *(METRIC_STYLES[key].label for key in shown)],
-        rows,
-        [f"Validation rows, best {metric} first. Only the first was run on the test rows."],
-        "grid",
-    )

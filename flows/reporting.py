@@ -10,17 +10,17 @@ from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
-from cier.coherence.verdicts import has_coherence
+from cier.coherence.llm_settings import LlmSettings
 from cier.errors import UserError
 from cier.report.build import PAGE, Report, build_report
 from cier.report.outside import adopt, protocol_of
 from cier.report.render import markdown
-from cier.report.results import Result
-from cier.report.table import Table
+from cier.report.results import YARDSTICK, Result
 from deployments.home import home
 from flows import tasks
 from flows.display import announce
 from flows.finished import Jobs, jobs_of
+from flows.labelling import ask_llm
 from flows.tracking import Run, Tracker
 
 
@@ -35,8 +35,8 @@ def parent_run(tracker: Tracker, name: str) -> Iterator[Run]:
 
 
 @task(task_run_name="report", cache_policy=NO_CACHE)
-def publish(jobs: Jobs, parent: Run, first: Sequence[Table] = ()) -> Report:
-    built = build_report(jobs.results, [*jobs.failures, *first])
+def publish(jobs: Jobs, parent: Run) -> Report:
+    built = build_report([result.with_labels() for result in jobs.results], jobs.tables)
     folder = home("reports") / parent.id
     built.save(folder)
     parent.log_contents(folder)
@@ -52,12 +52,14 @@ def publish(jobs: Jobs, parent: Run, first: Sequence[Table] = ()) -> Report:
 def report(
     runs: list[str] = [],  # noqa: B006
     add: list[str] = [],  # noqa: B006
+    llm_judge: LlmSettings = LlmSettings(),  # noqa: B008
 ) -> Report:
     """Rebuild the tables, tests and plots from finished runs.
 
     Args:
         runs: MLflow ids of benchmarks or of single jobs. Empty: the latest benchmark.
         add: NAME=FILE, for a row from anyone's predictions. Repeat a name for each split.
+        llm_judge: Off unless enabled.
     """
     files, tracker = named_files(add), Tracker()
     jobs = jobs_of(tracker, runs)
@@ -67,13 +69,19 @@ def report(
         parent.log_parameters({"runs": runs or "latest", "add": add})
         added: list[Result] = []
         for number, (name, path) in enumerate(files):
-            new = _outside(name, path, jobs.results, home("runs") / parent.id / str(number), parent)
-            if any(_place(new) == _place(other) for other in [*jobs.results, *added]):
-                raise UserError(
-                    f"There is already a row named {name} on {new.dataset}, split {new.split}. "
-                    f"Give {path} another name."
-                )
-            added.append(new)
+            folder = home("runs") / parent.id / str(number)
+            for new, cut_rows in adopt(name, path, jobs.results, folder):
+                if any(_place(new) == _place(other) for other in [*jobs.results, *added]):
+                    raise UserError(
+                        f"There is already a row named {name} on {new.dataset}, split {new.split}. "
+                        f"Give {path} another name."
+                    )
+                cut = f" {cut_rows:,} explanations were cut to max_tokens." * bool(cut_rows)
+                announce(f"{path} holds split {new.split} of {new.dataset}.{cut}")
+                added.append(_scored(new))
+            parent.log_path(folder, f"added/{number}")
+        if llm_judge.enabled:
+            ask_llm(jobs.results + added, llm_judge, tracker)
         return publish(replace(jobs, results=jobs.results + added), parent)
 
 
@@ -87,22 +95,12 @@ def named_files(add: Sequence[str]) -> list[tuple[str, Path]]:
     return files
 
 
-@task(task_run_name="score {name}", cache_policy=NO_CACHE)
-def _outside(name: str, path: Path, results: Sequence[Result], folder: Path, parent: Run) -> Result:
-    result, cut_rows = adopt(name, path, results, folder)
-    protocol, judge = protocol_of(result), None
-    announce(
-        f"{path} holds split {result.split} of {result.dataset}."
-        + f" {cut_rows:,} explanations were cut to {protocol.max_tokens} tokens." * bool(cut_rows)
-    )
-    if has_coherence(result.predictions().table):
-        from cier.coherence.sentiment import load_judge
-
-        judge = load_judge(protocol.judge)
-    metrics = tasks.judge_and_score(name, folder / "predictions.parquet", judge)
-    parent.log_path(folder, f"added/{folder.name}")
+@task(task_run_name="score {result.model}", cache_policy=NO_CACHE)
+def _scored(result: Result) -> Result:
+    path = result.folder / "predictions.parquet"
+    metrics = tasks.judge_and_score(result.model, path, protocol_of(result), device=None)
     return replace(result, figures={**result.figures, **metrics})
 
 
 def _place(result: Result) -> tuple[object, ...]:
-    return result.model, result.parameters["data_fingerprint"], result.split
+    return result.model, result.split, *map(result.parameters.get, YARDSTICK)

@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 
 from prefect.runtime import flow_run
 
+from cier.coherence.calibrated import load_tone_reader
+from cier.coherence.llm_settings import LlmSettings
 from cier.coherence.sentiment import load_judge
 from cier.data.dataset import Part
 from cier.data.sample import SAMPLE_NAME
 from cier.data.sources import find_datasets, name_sources
+from cier.errors import UserError
 from cier.job import Job, Outcome
 from cier.models import model_class
 from cier.models.base import ModelConfig, Trainable
 from cier.pretrained import loaded_revision
 from cier.report.build import Report
-from cier.report.table import Table
 from data_checks.results import Validation
 from deployments.home import home
 from deployments.presets import deepspeed_settings
 from flows import tasks
 from flows.display import announce
-from flows.finished import JobsFailed, jobs_of
+from flows.errors import JobsFailed
+from flows.finished import jobs_of
+from flows.labelling import ask_llm
 from flows.plan import Plan
 from flows.reporting import parent_run, publish
 from flows.tasks import StoredDataset
@@ -72,8 +76,10 @@ class Runner:
             self._validations[dataset.name] = tasks.validate(dataset, splits, self.parent)
             usual = dataset.splits[:1] if self.plan.preset == "smoke" else dataset.splits
             self.splits += [(dataset, split) for split in splits or usual]
-        announce("Loading the judge. A pretrained model is downloaded on its first use.")
+        announce("Loading the judges. A pretrained model is downloaded on its first use.")
         load_judge(self.plan.protocol.judge, self.plan.runtime.device)
+        if self.plan.protocol.calibrated_judge:
+            load_tone_reader(self.plan.runtime.device)
 
     def run(
         self,
@@ -83,6 +89,7 @@ class Runner:
         config: ModelConfig,
         part: Part = "test",
         tuned: Sequence[str] = (),
+        tuned_by: str = "",
     ) -> dict[str, float] | None:
         """A job's metrics, or None if it failed: the other jobs go on."""
         label = f"{dataset.name} · {model} · split {split}"
@@ -91,7 +98,9 @@ class Runner:
         try:
             with self.tracker.run(label, {}, self.parent) as run:
                 run.log_parameters(self._parameters(dataset, split, model, config))
-                run.log_parameters({"scored_part": part, "tuned": " ".join(tuned)})
+                run.log_parameters(
+                    {"scored_part": part, "tuned": " ".join(tuned), "tuned.by": tuned_by}
+                )
                 run.log_json("validation.json", self._validations[dataset.name].as_json())
                 job = Job(
                     dataset.folder,
@@ -107,13 +116,20 @@ class Runner:
                 )
                 return self._run_stages(label, job, run)
         except Exception as error:
-            self._failures.append(f"{label}: {error}")
-            announce(f"FAILED {self._failures[-1]}", is_error=True)
+            self._fail(f"{label}: {error}")
             return None
 
-    def report(self, first: Sequence[Table] = ()) -> Report:
+    def ask_llm(self, settings: LlmSettings) -> None:
+        """A failure here still leaves the report of the jobs."""
+        try:
+            ask_llm(jobs_of(self.tracker, [self.parent.id]).results, settings, self.tracker)
+        except UserError as error:
+            again = f"cier report {self.parent.id} --llm-judge"
+            self._fail(f"LLM judge: {error} `{again}` does so without training.")
+
+    def report(self) -> Report:
         """Of the jobs that finished. If any failed, the report comes inside `JobsFailed`."""
-        report = publish(jobs_of(self.tracker, [self.parent.id]), self.parent, first)
+        report = publish(jobs_of(self.tracker, [self.parent.id]), self.parent)
         if self._failures:
             count, first_line = len(self._failures), self._failures[0].partition("\n")[0]
             raise JobsFailed(
@@ -122,6 +138,10 @@ class Runner:
                 report,
             )
         return report
+
+    def _fail(self, message: str) -> None:
+        self._failures.append(message)
+        announce(f"FAILED {message}", is_error=True)
 
     def _run_stages(self, label: str, job: Job, run: Run) -> dict[str, float]:
         settings = job.config.model_dump_json(exclude=job.config.inference_only)
@@ -133,9 +153,7 @@ class Runner:
         training = tasks.train(label, job, self.worker, run, earlier and earlier.training)
         self._trained.setdefault(same_weights, _Weights(run.id, training))
         predictions = tasks.infer(label, job, self.worker, run, training)
-        judge = load_judge(job.protocol.judge, job.runtime.device)
-        prefix = "" if job.scored_part == "test" else f"{job.scored_part}_"
-        return tasks.score(label, predictions, judge, run, prefix)
+        return tasks.score(label, predictions, job, run)
 
     def _parameters(
         self, dataset: StoredDataset, split: int, model: str, config: ModelConfig

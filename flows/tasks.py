@@ -11,12 +11,14 @@ from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from cier import scoring
+from cier.coherence.verdicts import has_coherence
 from cier.data.dataset import Dataset
 from cier.data.predictions import read_predictions
 from cier.data.sources import load_dataset
 from cier.errors import UserError
 from cier.files import staged
 from cier.progress import Progress
+from cier.protocol import Protocol
 from cier.report.results import VERDICTS
 from data_checks.results import Validation
 from deployments.home import home
@@ -25,7 +27,6 @@ from flows.tracking import Run
 from flows.worker import Worker
 
 if TYPE_CHECKING:
-    from cier.coherence.sentiment import SentimentJudge
     from cier.job import Job, Outcome
 
 # MLflow's UI loads a table whole. Every row is in predictions.parquet.
@@ -113,23 +114,28 @@ def _run_stage(
 
 
 @task(task_run_name="score {label}", cache_policy=NO_CACHE)
-def score(
-    label: str, predictions: Path, judge: "SentimentJudge", run: Run, prefix: str
-) -> dict[str, float]:
-    """`prefix` keeps the metrics of validation rows apart from those of test rows."""
-    metrics = judge_and_score(label, predictions, judge)
+def score(label: str, predictions: Path, job: "Job", run: Run) -> dict[str, float]:
+    metrics = judge_and_score(label, predictions, job.protocol, job.runtime.device)
+    # Metrics of validation rows are kept apart from those of test rows.
+    prefix = "" if job.scored_part == "test" else f"{job.scored_part}_"
     if predictions.with_name(VERDICTS).exists():
         run.log_path(predictions.with_name(VERDICTS))
     run.log_metrics({prefix + key: value for key, value in metrics.items()})
     return metrics
 
 
-def judge_and_score(label: str, path: Path, judge: "SentimentJudge | None") -> dict[str, float]:
+def judge_and_score(
+    label: str, path: Path, protocol: Protocol, device: str | None
+) -> dict[str, float]:
     """The verdicts are kept beside the predictions, so that a report need not judge again."""
     predictions = read_predictions(path)
+    if not has_coherence(predictions.table):
+        return scoring.score(predictions)
+    from cier.coherence.sentiment import load_judge
+
+    judge = load_judge(protocol.judge, device)
     with showing_progress(label, get_run_logger().info) as show:
-        judged = scoring.judged(predictions, judge, show)
-    if judged is not predictions:
-        with staged(path.with_name(VERDICTS)) as temporary:
-            judged.table.drop(predictions.table.columns).write_parquet(temporary)
+        judged = scoring.judged(predictions, judge, show, protocol.calibrated_judge)
+    with staged(path.with_name(VERDICTS)) as temporary:
+        judged.table.drop(predictions.table.columns).write_parquet(temporary)
     return scoring.score(judged)

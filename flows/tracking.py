@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
@@ -88,6 +88,10 @@ class Tracker:
             run.flush()
             self.client.set_terminated(run.id, status)
 
+    def reopen(self, run_id: str) -> "Run":
+        """A finished run, to add to."""
+        return Run(self.client, self.experiment_id, run_id)
+
 
 class Run:
     def __init__(self, client: MlflowClient, experiment_id: str, run_id: str) -> None:
@@ -100,6 +104,9 @@ class Run:
 
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
         self._client.log_batch(self.id, params=[Param(k, str(v)) for k, v in parameters.items()])
+
+    def set_tags(self, tags: Mapping[str, str]) -> None:
+        self._client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
 
     def log_metrics(self, metrics: Mapping[str, float]) -> None:
         self._hold(metrics, step=0)

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+# No test may find a real key or server.
+for variable in [name for name in os.environ if name.startswith(("OPENAI_", "CIER_LLM_"))]:
+    del os.environ[variable]
 
 
 @pytest.fixture(scope="session")

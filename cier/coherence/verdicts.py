@@ -1,4 +1,4 @@
-"""What the sentiment judge reads in each row of a predictions table."""
+"""What the local judges read in each row of a predictions table."""
 
 from typing import TYPE_CHECKING
 
@@ -19,9 +19,14 @@ def has_coherence(table: pl.DataFrame) -> bool:
 
 
 def judge_rows(
-    table: pl.DataFrame, judge: "SentimentJudge", listener: Listener = ignore
+    table: pl.DataFrame,
+    judge: "SentimentJudge",
+    listener: Listener = ignore,
+    calibrated: bool = False,
 ) -> pl.DataFrame:
-    """`stars` and `expected_stars`; and `steering`, in the rows with texts at forced ratings."""
+    """`stars` and `expected_stars`; `steering` in the rows with texts at forced ratings; and, if
+    asked for, the `calibrated` judge's verdict.
+    """
     texts = table["explanation"].to_list()
     sample = pl.Series(dtype=pl.UInt32)
     if set(FORCED_COLUMNS.values()) <= set(table.columns):
@@ -36,4 +41,9 @@ def judge_rows(
     if len(sample):
         steering = pl.Series("steering", [None] * len(table), pl.Float64)
         verdicts = verdicts.with_columns(steering.scatter(sample, at_5 - at_1))
+    if calibrated:
+        from cier.coherence.calibrated import fits_rating, load_tone_reader
+
+        tones = load_tone_reader(judge.model.device.type).tones(texts[: len(table)], listener)
+        verdicts = verdicts.with_columns(calibrated=fits_rating(table["predicted_rating"], tones))
     return verdicts

@@ -1,10 +1,10 @@
-"""Tables as people save them: Parquet, JSON Lines, or text with any usual separator."""
+"""Tables as people save them: Parquet, JSON Lines, a workbook, or text with any usual separator."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,15 +21,19 @@ _SEPARATORS = ",\t;|"
 _MOST_TITLE_LINES = 50
 
 
-def read_table(path: Path, wanted: Collection[str]) -> pl.DataFrame:
+def read_table(
+    path: Path, wanted: Collection[str], read: Callable[[Path], str] = read_text
+) -> pl.DataFrame:
     """Those of the `wanted` columns that the file has, as text, and PLACE. No empty rows."""
     match path.suffix.lower():
         case ".parquet" | ".pq":
             return _read_parquet(path, wanted)
         case ".jsonl" | ".ndjson" | ".json":
             return _read_json_lines(path, wanted)
+        case ".xlsx" | ".xls" | ".ods":
+            return _read_separated(_workbook_as_text(path, wanted), path, wanted)
         case _:
-            return _read_separated(path, wanted)
+            return _read_separated(read(path), path, wanted)
 
 
 def has_header(path: Path, wanted: Collection[str]) -> bool:
@@ -126,8 +130,27 @@ def _find_header(text: str, wanted: Collection[str]) -> _Header:
     return best
 
 
-def _read_separated(path: Path, wanted: Collection[str]) -> pl.DataFrame:
-    text = read_text(path)
+def _workbook_as_text(path: Path, wanted: Collection[str]) -> str:
+    """The one sheet whose header names the most wanted columns, as CSV."""
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(checked(path))
+        sheets = {
+            name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            for name in book.sheet_names
+        }
+    except fastexcel.FastExcelError as error:
+        raise UserError(f"{path} is not a workbook that can be read. Save it as CSV.") from error
+    texts = {name: sheet.write_csv(include_header=False) for name, sheet in sheets.items()}
+    found = {name: _find_header(text, wanted).columns for name, text in texts.items()}
+    best = [name for name, count in found.items() if count == max(found.values())]
+    if len(best) > 1 and found[best[0]]:
+        raise UserError(f"{path} has the table on the sheets {', '.join(best)}. Keep one.")
+    return texts[best[0]]
+
+
+def _read_separated(text: str, path: Path, wanted: Collection[str]) -> pl.DataFrame:
     skipped, separator, _ = _find_header(text, wanted)
     lines = list(islice(io.StringIO(text), skipped, None))
     # Spreadsheets quote tab-separated fields; scripts join them with tabs and nothing else.

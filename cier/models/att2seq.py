@@ -14,7 +14,7 @@ from cier.layers.ids import PairTables
 from cier.layers.initial import uniform_linear
 from cier.layers.recurrent import Hidden, RecurrentDecoder
 from cier.models.base import Dimensions, Dropout, Loss, ModelConfig, Pairs, Tensors
-from cier.models.baseline import SMALL, SMOKE, BaselineConfig, WritingBaseline, pairs_of, text_loss
+from cier.models.baseline import SMOKE, BaselineConfig, WritingBaseline, pairs_of, text_loss
 
 
 class Att2SeqConfig(BaselineConfig):
@@ -40,7 +40,9 @@ class Att2Seq(WritingBaseline):
             id_learning_rate=4e-3,
             max_gradient_norm=1,
             epochs=7,
-            **SMALL | {"batch_size": 50},
+            batch_size=50,
+            patience=2,
+            decay_share=0.4,
         ),
         "smoke": Att2SeqConfig(id_width=8, width=16, **SMOKE),
     }

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from cier.backbone.continuation import Forced
 from cier.layers.retrieval import SentenceEncoder, retrieve
@@ -36,9 +37,8 @@ def frequent_aspects(users: Sequence[int], aspects: Sequence[int]) -> tuple[Tens
     """Two aspects for each user, with a last row for anyone; and two for each training row."""
     counts: list[Counter[int]] = [Counter() for _ in range(max(users) + 2)]
     for user, aspect in zip(users, aspects, strict=True):
-        if aspect != _NO_ASPECT:
-            counts[user][aspect] += 1
-            counts[-1][aspect] += 1
+        counts[user][aspect] += 1
+        counts[-1][aspect] += 1
     # Taking one row out can change the first two only among the first three.
     leaders = [nsmallest(3, ((-n, aspect) for aspect, n in own.items())) for own in counts]
 
@@ -77,9 +77,14 @@ class Erra(Peter):
         """Tables by user or item have a last row for the unseen, which UNSEEN indexes."""
         facts = super().survey(config, dimensions, training, device)
         vocabulary = Vocabulary(cls.tokenizer(config, dimensions), facts["vocabulary"])
-        aspects = vocabulary.encode(training.features, max_tokens=1)[:, 0].tolist()
+        # Features are counted whole, and numbered so that a tie goes to the first in the alphabet.
+        numbers = {name: n for n, name in enumerate(sorted(set(training.features)), start=1)}
+        first_tokens = pad(
+            vocabulary.encode(list(numbers), 1)[:, 0], (1, 0), value=_NO_ASPECT
+        ).long()
         users, items = training.pairs.user_idx, training.pairs.item_idx
-        facts["aspects"], facts["training_aspects"] = frequent_aspects(users.tolist(), aspects)
+        chosen = frequent_aspects(users.tolist(), [numbers[name] for name in training.features])
+        facts["aspects"], facts["training_aspects"] = (first_tokens[each] for each in chosen)
 
         encoder = SentenceEncoder(config.retriever, config.retriever_layers, device)
         vectors = encoder(training.explanations)

@@ -33,7 +33,7 @@ class PeplerConfig(BaselineConfig):
     gpt2_layers: PositiveInt | None = None  # keep only the first layers
     narrow_vocabulary: bool = False  # to the tokens of the training rows
     rating_weight: NonNegativeFloat | None = None  # the variant's published weight, unless given
-    start_at_mean: bool = False
+    start_at_mean: bool = False  # for the dot product; it would stall the deep perceptron
     adam_epsilon: PositiveFloat = 1e-6
 
 
@@ -47,7 +47,6 @@ class Pepler(WritingBaseline):
             start_at_mean=True,
             learning_rate=2e-4,
             id_learning_rate=5e-3,
-            rating_learning_rate=1e-5,
             max_gradient_norm=1,
             batch_size=32,
             epochs=2,
@@ -79,9 +78,8 @@ class Pepler(WritingBaseline):
 
         width = self.language_model.width
         self.ids = PairTables(dimensions, width, config.id_spread)
-        self.start_rating = self.mean_rating if config.start_at_mean else None
         if config.variant == "mlp":
-            self.rating = RatingHead(2 * width, 400, layers=3, start=self.start_rating)
+            self.rating = RatingHead(2 * width, 400, layers=3)
 
     @classmethod
     def tokenizer(cls, config: Any, dimensions: Dimensions) -> Any:
@@ -131,6 +129,7 @@ class Pepler(WritingBaseline):
 
     def _rate(self, lead: Tensor) -> Tensor:
         if self.config.variant == "mf":
-            return (lead[:, 0] * lead[:, 1]).sum(dim=1) + (self.start_rating or 0.0)
+            start = self.mean_rating if self.config.start_at_mean else 0.0
+            return start + (lead[:, 0] * lead[:, 1]).sum(dim=1)
         ratings: Tensor = self.rating(lead[:, :2].flatten(1))
         return ratings

@@ -69,9 +69,10 @@ class Svdpp(Trainable):
 
     def forward(self, batch: Tensors) -> dict[str, Loss]:
         predicted, squared_weights = self._rate(pairs_of(batch))
+        share = len(predicted) / self.config.batch_size  # an epoch's last batch steps less far
         return {
-            "rating": rating_loss(predicted, batch["rating"]),
-            "penalty": Loss(squared_weights, len(predicted), self.config.regularisation),
+            "rating": rating_loss(predicted, batch["rating"], share),
+            "penalty": Loss(squared_weights, len(predicted), share * self.config.regularisation),
         }
 
     def validation_loss(self, losses: Mapping[str, Loss]) -> Tensor:

@@ -12,9 +12,10 @@ from jinja2 import Environment, StrictUndefined
 
 from cier.data.sheets import write_sheet
 from cier.files import staged
+from cier.report.coherence_tables import BREAKDOWN
 from cier.report.examples import Example, examples
 from cier.report.paper_tables import layouts, paper_tables
-from cier.report.plots import dot_plot
+from cier.report.plots import dot_plot, sentiment_plot
 from cier.report.render import latex, markdown
 from cier.report.results import Result, Study, studies
 from cier.report.styles import COST_STYLES, STYLES
@@ -91,4 +92,6 @@ def _section(study: Study) -> Section:
     measured = [entry for entry in study.entries if entry.values("training_seconds")]
     costs = [key for key in COST_STYLES if any(entry.values(key) for entry in measured)]
     plots["cost"] = dot_plot(measured, [key for key in costs if key != "epochs_run"])
+    if by_stars := {model: own for model, own in study.judged.items() if "stars" in own}:
+        plots[BREAKDOWN] = sentiment_plot(by_stars)
     return Section(study.title, paper_tables(study, drawn), plots, drawn)

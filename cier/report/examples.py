@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from cier.report.results import Study
-from cier.report.table import Cell, Table
+from cier.report.table import Cell, Table, number
 
 _EXAMPLES = 10
 
@@ -49,7 +49,7 @@ def examples_table(study: Study, drawn: list[Example]) -> Table:
     rows: list[list[str | Cell]] = [
         [
             line.source,
-            "" if line.rating is None else Cell(f"{line.rating:.2f}", {"": line.rating}),
+            "" if line.rating is None else number(line.rating),
             line.explanation,
         ]
         for example in drawn[:1] + drawn[1:][-1:]

@@ -27,14 +27,15 @@ class Adopted(NamedTuple):
 
 
 def protocol_of(result: Result) -> Protocol:
-    logged = {key: result.parameters[key] for key in YARDSTICK if key in Protocol.model_fields}
+    logged = {key: text for key, text in result.parameters.items() if key in Protocol.model_fields}
     return Protocol.model_validate({key: text for key, text in logged.items() if text != "None"})
 
 
-def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> Adopted:
+def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> list[Adopted]:
     """Write the file's outputs beside the truth of the one split whose test rows they are.
 
     Its own references are only used to recognise the rows, so it is scored like any other model.
+    That split may stand in the report under several protocols, and the file joins each.
     """
     theirs = read_predictions(path, also=_IDS).table
     splits = {(*map(each.parameters.get, YARDSTICK), each.split): each for each in results}
@@ -43,7 +44,7 @@ def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> Ado
         for result in splits.values()
         if (aligned := _aligned(theirs, result.predictions().table.select(_TRUTH))) is not None
     ]
-    if len(matches) != 1:
+    if len({(each.parameters["data_fingerprint"], each.split) for each, _ in matches}) != 1:
         candidates = [each for each, _ in matches] or splits.values()
         described = "; ".join(
             f"{each.dataset} split {each.split} ({each.figures['test_rows']:,.0f} rows)"
@@ -54,8 +55,12 @@ def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> Ado
             f"{described}. Give one split's test rows in each file: with user and item columns, or "
             "in the order of test.index with their ratings or references."
         )
-    [(like, table)] = matches
+    return [_adopted(name, *match, folder / str(n)) for n, match in enumerate(matches, start=1)]
+
+
+def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adopted:
     whole, protocol = table, protocol_of(like)
+    table = table.with_columns(pl.col("^predicted_rating$").clip(1, 5))
     for column in set(_TEXTS) & set(table.columns):
         cut = pl.Series(protocol.cut(table[column].fill_null("").to_list()))
         table = table.with_columns(pl.when(pl.col(column).is_not_null()).then(cut).alias(column))
@@ -66,7 +71,9 @@ def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> Ado
         model=name,
         run_id="",
         figures={key: like.figures[key] for key in ("training_rows", "test_rows")},
-        parameters={key: like.parameters[key] for key in YARDSTICK},
+        parameters={
+            k: v for k, v in like.parameters.items() if k in (*YARDSTICK, "calibrated_judge")
+        },
         folder=folder,
     )
     longer = (whole["explanation"] != table["explanation"]).sum() if "explanation" in table else 0

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
+from cier.coherence.labels import LLM
 from cier.models import FLOORS, ablations
+from cier.report.coherence_tables import coherence_tables
 from cier.report.examples import Example, examples_table
 from cier.report.published import SIZES, Published, published_for
 from cier.report.results import Entry, Study, describe_splits
@@ -37,10 +39,15 @@ def layouts(study: Study) -> Iterator[Layout]:
     """The tables of metrics that have a row, each with the columns that have a figure."""
     models = {entry.model for entry in study.entries}
     ablated = models & set(ablations()) - {"cier"}
+    judges = {
+        j for own in study.judged.values() if LLM in own for j in own["llm_model"].drop_nulls()
+    }
+    # Different language models' verdicts stand only in their own table, which names them.
+    coherence = [key for key in _COHERENCE if key != "coherence_llm" or len(judges) < 2]
     for number, subject, keys, shown in (
         (2, "Explanations", _TEXT, models - ablated.difference(_SCHEDULES)),
         (4, "Ratings", ("rmse", "mae"), models - ablated),
-        (5, "Coherence", _COHERENCE, models),
+        (5, "Coherence", coherence, models),
         (6, "Ablations", ("rmse", *_TEXT), ablated and {"cier", *ablated, *FLOORS}),
     ):
         own = [e for e in study.entries if e.model in shown and any(map(e.values, keys))]
@@ -64,7 +71,8 @@ def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
         tested += [(layout.number, comparison) for comparison in comparisons]
     if drawn:
         tables.append(examples_table(study, drawn))
-    tables.sort(key=lambda table: table.name)
+    tables += coherence_tables(study.title, study.judged, brief=False)
+    tables.sort(key=lambda table: table.name[0])
     return [*tables, *_tests_tables(study, tested), _cost_table(study)]
 
 
@@ -130,6 +138,10 @@ def _metrics_table(
             rows.append([f"{entry.model} (published)", *cells])
     if len(rows) > len(layout.entries):
         notes.append(_PUBLISHED_NOTE)
+    if any(study.name_of(entry) != entry.label for entry in layout.entries):
+        notes.append("A row that lacks a split is not ranked, and is tested on the splits it has.")
+    if "coherence_chance" in layout.keys:
+        notes.append("The floor is chance: the same explanations, dealt to the rows at random.")
     return Table(
         f"Table {layout.number}. {layout.subject}: {study.title}",
         ["Model", *(STYLES[key].label for key in layout.keys)],

@@ -3,12 +3,14 @@
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import stdev
 
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cier.coherence.rule import is_coherent
 from cier.models import FLOORS, variant
 from cier.report.results import Entry
 from cier.report.styles import STYLES
@@ -19,11 +21,11 @@ _MOST_LABEL = 32
 GREY, BLUE, ORANGE = "#767676", "#0072b2", "#d55e00"
 
 
-def panels(count: int, height: float, share_y: bool = True) -> tuple[Figure, list[Axes]]:
+def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
     across = min(count, _PANELS_ACROSS)
     down = math.ceil(count / across)
     figure = Figure((1.2 + 2.9 * across, down * height), layout="constrained")
-    grid = list(figure.subplots(down, across, sharey=share_y, squeeze=False).flat)
+    grid = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
     for axes in grid[count:]:
         axes.remove()
     for axes in grid[:count]:
@@ -67,4 +69,36 @@ def dot_plot(entries: Sequence[Entry], keys: Sequence[str]) -> str:
         labels = [shortened(entry.label) for entry in entries]
         axes.set_yticks(range(len(entries)), labels, parse_math=False)
         axes.set_ylim(len(entries) - 0.5, -0.5)
+    return as_svg(figure)
+
+
+def sentiment_plot(judged: Mapping[str, pl.DataFrame]) -> str:
+    """A panel for each model: the judge's stars against the predicted rating, in quarter stars."""
+    figure, grid = panels(len(judged), height=3.1)
+    for axes, (model, table) in zip(grid, judged.items(), strict=True):
+        table = table.drop_nulls("stars")
+        table = table.with_columns(
+            coherent=is_coherent(table["predicted_rating"], table["stars"]),
+            quarter=((pl.col("predicted_rating") * 4).floor().clip(4, 19) + 0.5) / 4,
+        )
+        axes.fill_between([1, 5], [0, 4], [2, 6], color="#f0f0f0", label="within one star")
+        for is_blue, label in ((True, "coherent"), (False, "not coherent")):
+            x, y, rows = table.filter(coherent=is_blue).group_by("quarter", "stars").len()
+            areas = 4 + 700 * rows.to_numpy() / len(table)
+            axes.scatter(x, y, areas, BLUE if is_blue else ORANGE, alpha=0.7, lw=0, label=label)
+        means = table.group_by("quarter").agg(pl.mean("expected_stars")).sort("quarter")
+        axes.plot(*means, ".-", color="black", linewidth=1, markersize=3, label="mean stars")
+        axes.set(xlim=(0.9, 5.2), ylim=(0.5, 5.5), xticks=range(1, 6), xlabel="Predicted rating")
+        axes.set_title(shortened(model), fontsize=10, parse_math=False)
+    for axes in grid[::_PANELS_ACROSS]:
+        axes.set_ylabel("Judged stars")
+    legend = figure.legend(
+        *grid[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=2 if len(grid) == 1 else 4,
+        fontsize=9,
+        frameon=False,
+    )
+    for dots in legend.legend_handles[1:3]:
+        dots.set_sizes([30])  # type: ignore[union-attr]
     return as_svg(figure)

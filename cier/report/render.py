@@ -24,12 +24,14 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "κ": r"$\kappa$",
         "±": r"$\pm$",
         "†": r"$\dagger$",
         "↑": r"$\uparrow$",
         "↓": r"$\downarrow$",
     }
 )
+_BEYOND_PDFLATEX = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ\u2013\u2014\u2018\u2019\u201c\u201d]+")
 _PLAIN_RANKS = {1: " ¹", 2: " ²"}
 
 
@@ -102,7 +104,8 @@ def markdown(tables: Iterable[Table]) -> str:
 
 
 def escape_latex(text: str) -> str:
-    return _CONTROL.sub(" ", text).translate(_LATEX)
+    escaped = _CONTROL.sub(" ", text).translate(_LATEX)
+    return _BEYOND_PDFLATEX.sub(lambda run: rf"\cierunicode{{{run[0]}}}", escaped)
 
 
 def latex(tables: Iterable[Table]) -> str:
@@ -110,7 +113,10 @@ def latex(tables: Iterable[Table]) -> str:
         command = {1: r"\textbf", 2: r"\underline"}.get(cell.rank or 0)
         return f"{command}{{{escape_latex(cell.text)}}}" if command else escape_latex(cell.text)
 
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
+    lines = [
+        r"% Needs \usepackage{booktabs,adjustbox}. pdfLaTeX prints ? for characters that it lacks.",
+        r"\providecommand{\cierunicode}[1]{\ifdefined\Umathcode#1\else?\fi}",
+    ]
     for table in tables:
         # LaTeX numbers its tables itself.
         caption = " ".join([re.sub(r"^Table \d\. ", "", table.title) + ".", *table.notes])

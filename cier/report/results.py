@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
 import polars as pl
 
+from cier.coherence.labels import LABEL_METRICS, label_metrics
 from cier.data.predictions import Predictions
-from cier.models import model_names
+from cier.models import FLOORS, model_names
 from cier.report.styles import METRIC_STYLES
 
-VERDICTS = "verdicts.parquet"
+# Further columns for the rows of predictions.parquet, where a job has them.
+VERDICTS, LLM_LABELS, HUMAN_LABELS = BESIDE = ("verdicts.parquet", "llm.parquet", "human.parquet")
 
 # Jobs that differ in one of these were scored on other rows, references or verdicts.
 YARDSTICK = (
@@ -25,7 +27,11 @@ YARDSTICK = (
     "max_held_out_rows",
 )
 # These may differ among the splits of one row.
-_INCIDENTAL = ("dataset", "split", "overrides", "weights_from", "tuned", "version", "data")
+_INCIDENTAL = {
+    *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
+    *("device", "precision", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
+    "calibrated_judge",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,27 +44,39 @@ class Result:
     run_id: str
     figures: Mapping[str, float]  # the metrics, and what the job measured
     parameters: Mapping[str, str]
-    folder: Path  # holds predictions.parquet, and VERDICTS where coherence applies
+    folder: Path  # holds predictions.parquet, and the files BESIDE it
 
     @property
     def metrics(self) -> dict[str, float]:
         return {key: self.figures[key] for key in METRIC_STYLES if key in self.figures}
 
     def predictions(self) -> Predictions:
-        """With the IDs and the judge's verdicts."""
+        """With the IDs, and every judge's verdicts."""
         table = pl.read_parquet(self.folder / "predictions.parquet", glob=False)
-        if (self.folder / VERDICTS).exists():
-            table = table.hstack(pl.read_parquet(self.folder / VERDICTS, glob=False))
-        return Predictions(table.drop(each.name for each in table if each.is_null().all()))
+        table = table.drop(each.name for each in table if each.is_null().all())
+        return Predictions(table.hstack(self._columns(BESIDE)))
+
+    def with_labels(self) -> "Result":
+        """With the figures of the labels as they are now. An earlier judge's do not linger."""
+        figures = {key: value for key, value in self.figures.items() if key not in LABEL_METRICS}
+        labels = pl.DataFrame(self._columns((LLM_LABELS, HUMAN_LABELS)))
+        return replace(self, figures=figures | label_metrics(labels))
+
+    def _columns(self, names: Iterable[str]) -> list[pl.Series]:
+        paths = (self.folder / name for name in names)
+        return [
+            each for path in paths if path.exists() for each in pl.read_parquet(path, glob=False)
+        ]
 
     @cached_property
     def settings(self) -> dict[str, str]:
         """What makes this a different row from another result of its model."""
         tuned = self.parameters.get("tuned", "").split()
+        ignored = _INCIDENTAL | ({"seed", "preset"} if self.model in FLOORS else set())
         return {
             key: "tuned" if key in tuned else value
             for key, value in self.parameters.items()
-            if key.partition(".")[0] not in _INCIDENTAL
+            if key.partition(".")[0] not in ignored
         }
 
 
@@ -95,6 +113,19 @@ class Study:
     @cached_property
     def splits(self) -> list[int]:
         return sorted({result.split for result in self.results})
+
+    @cached_property
+    def judged(self) -> dict[str, pl.DataFrame]:
+        """For each entry that rates and explains, all its splits' rows with their verdicts."""
+        unused = pl.exclude("user", "item", "reference", "feature", "^explanation_at_.$")
+        return {
+            entry.label: pl.concat(
+                (result.predictions().table.select(unused) for result in entry.by_split.values()),
+                how="diagonal_relaxed",
+            )
+            for entry in self.entries
+            if entry.values("coherence_bert")
+        }
 
     def parameter(self, key: str) -> str | None:
         return next((each.parameters[key] for each in self.results if key in each.parameters), None)
@@ -141,10 +172,9 @@ def _entries(results: Sequence[Result]) -> list[Entry]:
     entries: dict[tuple[str, str], Entry] = {}
     for result in results:
         namesakes = [other.settings for other in results if other.model == result.model]
-        # A setting that an earlier release did not log is no difference.
-        shared = [key for key in result.settings if all(key in other for other in namesakes)]
+        keys = dict.fromkeys(key for other in namesakes for key in other)
         tuned = result.parameters.get("tuned")
-        apart = _differences(result.settings, namesakes, shared) or ("tuned" if tuned else "")
+        apart = _differences(result.settings, namesakes, keys) or ("tuned" if tuned else "")
         label = result.model + (f" ({apart})" if apart else "")
         entry = entries.setdefault((result.model, label), Entry(result.model, label))
         entry.by_split[result.split] = result

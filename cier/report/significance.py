@@ -19,6 +19,7 @@ from cier.scoring import Scorer
 
 LEVEL = 0.05
 _USER_GROUPS = 20
+_ROUNDING = 1e-9
 
 
 class Spread(NamedTuple):
@@ -43,8 +44,8 @@ def t_test(difference: float, spread: Spread, comparisons: int) -> tuple[float, 
     from scipy.special import stdtr, stdtrit
 
     error, freedom = spread
-    if math.isclose(error, 0, abs_tol=1e-12):
-        return float(math.isclose(difference, 0, abs_tol=1e-9)), 0.0
+    if error <= _ROUNDING:
+        return 1.0, 0.0
     p = 2 * stdtr(freedom, -abs(difference) / error)
     return min(1.0, p * comparisons), error * stdtrit(freedom, 1 - LEVEL / 2 / comparisons)
 
@@ -73,21 +74,22 @@ class Tester:
         self._left_out = cache(_metrics_without_each_group)
 
     def against_the_best_other(self, entries: Sequence[Entry], key: str) -> Iterator[Comparison]:
-        """The rival is picked by the test figures, so the correction is for all pairs."""
+        """On the splits that both have. The figures pick the rival, so all pairs are counted."""
         entries = [entry for entry in entries if entry.values(key)]
         for entry in entries:
-            splits = entry.splits_with(key)
-            rivals = [
-                other
+            paired = [
+                (other, splits, np.subtract(entry.values(key, splits), other.values(key, splits)))
                 for other in entries
-                if other is not entry and set(splits) <= set(other.splits_with(key))
+                if other is not entry
+                and (splits := sorted({*entry.splits_with(key)} & {*other.splits_with(key)}))
             ]
-            if not rivals:
+            if not paired:
                 continue
-            means = [STYLES[key].better * fmean(other.values(key, splits)) for other in rivals]
-            rival = rivals[means.index(max(means))]
-            differences = np.subtract(entry.values(key, splits), rival.values(key, splits)).tolist()
-            if spread := self._spread(key, entry, rival, splits, differences):
+            rival, splits, gaps = min(paired, key=lambda each: STYLES[key].better * each[2].mean())
+            differences = gaps.tolist()
+            spread = self._spread(key, entry, rival, splits, differences)
+            # A gap that never varies, as a coarse metric's can by luck, gives nothing to test by.
+            if spread and (spread.standard_error > _ROUNDING or abs(gaps.mean()) < _ROUNDING):
                 p, margin = t_test(fmean(differences), spread, math.comb(len(entries), 2))
                 yield Comparison(key, entry, rival, splits, fmean(differences), margin, p)
 

@@ -31,6 +31,7 @@ METRIC_STYLES = {
     "coherence_bert": Style("Coherence"),
     "coherence_chance": Style("By chance", 0),
     "coherence_lift": Style("Lift"),
+    "coherence_calibrated": Style("Calibrated"),
     "steerability": Style("Steerability"),
     "coherence_llm": Style("LLM judge"),
     "coherence_human": Style("Human"),

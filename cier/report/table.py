@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import SupportsFloat
 
 import polars as pl
 
@@ -15,6 +16,10 @@ class Cell:
     text: str
     numbers: Mapping[str, float]  # by what is added to the column's name
     rank: int | None = None  # 1 for the best, 2 for the second best
+
+
+def number(value: SupportsFloat, decimals: int = 2) -> Cell:
+    return Cell(f"{float(value):z,.{decimals}f}", {"": float(value)})
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,8 @@ class Table:
     def as_frame(self) -> pl.DataFrame:
         columns: list[pl.Series] = []
         rows = self.cells()
-        for number, label in enumerate(self.header):
-            cells, name = [row[number] for row in rows], label.rstrip(" ↑↓")
+        for place, label in enumerate(self.header):
+            cells, name = [row[place] for row in rows], label.rstrip(" ↑↓")
             parts = dict.fromkeys(part for cell in cells for part in cell.numbers)
             columns += [
                 pl.Series(name + part, [cell.numbers.get(part) for cell in cells], pl.Float64)

@@ -20,6 +20,7 @@ from cier.training.saved import TrainedModel
 from flows.cli import main
 from flows.finished import jobs_of
 from flows.tracking import Tracker
+from tests.llm_server import completion, scripted_server
 from tests.support import (
     BIN,
     clean_environment,
@@ -39,12 +40,30 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def finished(folder):
+def llm():
+    with scripted_server(
+        lambda asked: completion("yes" if asked["rating"] > 3 else "no")
+    ) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def finished(folder, llm):
+    """With a key in the environment, which is no request to use it."""
     write_published(folder / "hotels", DATASET, splits=(1, 2))
     done = run_command(
-        "cier", *SMOKE, "hotels", "--seed=3", "--set=lora_rank=2", "--json", cwd=folder
+        "cier",
+        *SMOKE,
+        "hotels",
+        "--seed=3",
+        "--set=lora_rank=2",
+        "--json",
+        cwd=folder,
+        OPENAI_API_KEY="sk-secret",
+        OPENAI_BASE_URL=llm.url,
     )
     assert done.returncode == 0, done.stderr
+    assert llm.requests == []
     return done
 
 
@@ -162,6 +181,44 @@ def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, c
     )
     assert ratings == pytest.approx(table["predicted_rating"].to_list(), abs=1e-4)
     assert explanations == table["explanation"].to_list()
+
+
+def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
+    """After the tests above, since it adds to the finished jobs."""
+
+    def cier(*arguments):
+        key = {"CIER_HOME": str(folder / ".cier"), "CIER_LLM_API_KEY": "sk-secret"}
+        done = run_command("cier", *arguments, cwd=tmp_path, **key)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    judged = cier("report", "--llm-judge", f"--llm-url={llm.url}", "--llm-rows=8", "--json")
+    assert f"LLM judge: {len(llm.requests)} requests to gpt-4o" in judged.stderr
+    client, samples = mlflow_runs(folder / ".cier")[0], set()
+    for result in by_model(judged).values():
+        assert ("coherence_llm" in result["metrics"]) == ("coherence_bert" in result["metrics"])
+        if "coherence_llm" in result["metrics"]:
+            logged = client.get_run(result["run_id"]).data
+            assert logged.metrics["coherence_llm"] == result["metrics"]["coherence_llm"]
+            assert (logged.tags["llm_model"], logged.metrics["llm_rows"]) == ("gpt-4o", 8)
+            assert logged.metrics["llm_input_tokens"] > 0
+            labels = pl.read_parquet(folder / ".cier" / "runs" / result["run_id"] / "llm.parquet")
+            samples.add(tuple(labels["llm"].is_not_null()))
+    assert len(samples) == 1
+    state = (path for path in (folder / ".cier").rglob("*") if path.is_file())
+    assert not any(b"sk-secret" in path.read_bytes() for path in state)
+
+    cier("annotate", "export", "--annotators=ann,bo", "--rows=5")
+    for name in ("ann", "bo"):
+        path = tmp_path / "sheets" / f"{name}.csv"
+        pl.read_csv(path).with_columns(coherent=pl.col("rating") > 3).write_csv(path)
+    tables = json.loads(cier("annotate", "import", "sheets", "--json").stdout)
+    table_5, agreement = tables[0]["rows"], tables[-1]["rows"]
+    assert [row["Model"] for row in table_5] == ["nrt", "peter", "cer", "erra", "cier", "cier-m"]
+    assert all(None not in (row["Coherence"], row["LLM judge"], row["Human"]) for row in table_5)
+    kappas = {(row["Labels of"], row["Against"]): row["Cohen's κ"] for row in agreement}
+    assert kappas["ann", "bo"] == kappas["LLM judge", "bo"] == 1
+    assert {("Sentiment rule", "ann"), ("Calibrated judge", "ann")} <= set(kappas)
 
 
 def test_one_failed_ablation_leaves_the_others_and_fails_the_run(backbones, tmp_path):

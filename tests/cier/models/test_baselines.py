@@ -75,6 +75,16 @@ def test_svdpp_is_within_one_percent_of_surprise(data, tmp_path, request):
     assert sum(ours) == pytest.approx(sum(theirs), rel=0.01)
 
 
+def test_a_row_of_svdpp_steps_as_far_in_a_short_batch_as_in_a_full_one():
+    biases = []
+    for size in (6, 600):
+        model = build("svdpp", batch_size=size, epochs=1)
+        with open_engine(model, TORCH) as engine:
+            fit(model, engine, EXAMPLES, EXAMPLES, seed=0)
+        biases.append(model.user_bias)
+    torch.testing.assert_close(*biases)
+
+
 def test_biases_solve_the_regularised_least_squares():
     model = build("biases", user_regularisation=2, item_regularisation=0.5)
     design = torch.cat(

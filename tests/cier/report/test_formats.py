@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from cier.report.build import build_report
-from cier.report.render import latex, markdown, print_tables
+from cier.report.render import escape_latex, latex, markdown, print_tables
 from cier.report.table import Cell, Table
 from tests.reports import predictions, result, tables
 
@@ -44,6 +44,7 @@ def test_a_narrow_terminal_breaks_no_figure(tmp_path):
 
 
 def test_latex():
+    assert escape_latex("café 🙂 κ") == r"café \cierunicode{🙂} $\kappa$"
     source = latex([Table("t", ["Model", "RMSE ↓"], [[TEXT, Cell("1.0 ± 0.1", {"": 1}, 1)]])])
     row = source.split("\\midrule\n")[1].split("\n")[0]
     text, figure = re.split(r"(?<!\\)&", row)

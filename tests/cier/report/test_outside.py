@@ -13,7 +13,7 @@ THEIRS = predictions(2, seed="theirs")
 @pytest.fixture
 def adopted(tmp_path):
     results = [result(tmp_path, "biases", split) for split in (1, 2)]
-    return lambda name: adopt("mine", tmp_path / name, results, tmp_path / "mine")
+    return lambda name: adopt("mine", tmp_path / name, results, tmp_path / "mine")[0]
 
 
 def metrics(adopted):
@@ -48,6 +48,15 @@ def test_a_generated_txt_is_known_by_its_references(adopted, tmp_path):
     found = adopted("generated.txt")
     assert found.result.split == 2
     assert metrics(found)["fmr"] == result(tmp_path, "mine", 2, THEIRS).metrics["fmr"]
+
+
+def test_a_file_joins_each_protocol_of_its_split_with_its_ratings_clipped(tmp_path):
+    results = [result(tmp_path, "biases", 2, max_tokens=tokens) for tokens in ("20", "2")]
+    THEIRS.write_csv(tmp_path / "a.csv")
+    found = adopt("mine", tmp_path / "a.csv", results, tmp_path / "mine")
+    assert [each.cut_rows for each in found] == [0, 150]
+    assert THEIRS["predicted_rating"].max() > 5
+    assert found[0].result.predictions().table["predicted_rating"].max() == 5
 
 
 def test_longer_explanations_are_cut_as_every_models_are(adopted, tmp_path):

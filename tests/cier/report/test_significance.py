@@ -84,3 +84,21 @@ def test_equal_models_rarely_differ_even_when_a_users_rows_err_together(tmp_path
 def test_identical_predictions_are_no_clear_difference(tmp_path):
     test = compare([result(tmp_path, "cier"), result(tmp_path, "nrt")], "rougeL")["cier"]
     assert (test.difference, test.margin, test.p) == (0, 0, 1)
+
+
+def test_a_better_model_that_lacks_a_split_is_still_the_rival(tmp_path):
+    errors = {"biases": (0.5, 5), "nrt": (2.0, 5), "cier": (0.1, 4)}
+    results = [
+        result(tmp_path, model, split, predictions(split, error, seed=model))
+        for model, (error, splits) in errors.items()
+        for split in range(1, splits + 1)
+    ]
+    test = compare(results, "rmse")["biases"]
+    assert (test.rival.model, test.splits, test.verdict) == ("cier", [1, 2, 3, 4], "worse")
+    assert "†" not in column(tables(results)["4-ratings"], "RMSE ↓")["biases"].text
+
+
+def test_a_gap_that_never_varies_is_not_tested(tmp_path):
+    rows = [("cier", 50), ("nrt", 49)]
+    results = [result(tmp_path, m, n, figures={"fmr": fmr + n}) for m, fmr in rows for n in (1, 2)]
+    assert compare(results, "fmr") == {}

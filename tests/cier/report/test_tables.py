@@ -70,6 +70,16 @@ def test_other_settings_make_another_row_and_a_repeat_replaces(tmp_path):
     assert study.entries[0].values("rmse") == [3]
 
 
+def test_a_split_run_again_with_less_memory_joins_its_row(tmp_path):
+    results = [
+        result(tmp_path, model, n, inference_batch_size=str(n), seed=str(n * (model == "biases")))
+        for model in ("biases", "cier")
+        for n in (1, 2)
+    ]
+    [study] = studies(results)
+    assert [study.name_of(entry) for entry in study.entries] == ["biases", "cier"]
+
+
 def test_published_figures_stand_beside_ours_on_a_published_dataset_only(tmp_path):
     sizes = {"data.users": "9765", "data.items": "6280", "data.records": "320023"}
     results = [

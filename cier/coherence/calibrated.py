@@ -1,0 +1,71 @@
+"""The calibrated judge: a sentence's tone, held against its rating as people held it.
+
+The weights were fitted on 400 labels by Raczyński, Lango and Stefanowski (ECAI 2023), with
+tests/benchmarks/calibration.py. They hold only for this model and this question.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from cier.pretrained import cut_texts, load_tokenizer, loading, unpadded_batches
+from cier.progress import Listener, Progress, ignore
+
+MODEL = "google/flan-t5-base"
+WEIGHTS = (2.5, -1.27, -0.52, 0.73, 0.7)  # of `terms`
+
+_QUESTION = "Review: {}\nIs this review positive, neutral or negative?"
+_TONES = {"negative": -1.0, "neutral": 0.0, "positive": 1.0}
+_MOST_TOKENS = 400  # of a text, which leaves room for the question
+
+
+def terms(ratings: ArrayLike, tones: ArrayLike) -> NDArray[np.float64]:
+    """[rows, 5]. Ratings up to 2, of 3, and from 4 each have a line; those between blend two."""
+    side = (np.asarray(ratings, dtype=float) - 3).clip(-1, 1)
+    tone, middle = np.asarray(tones, dtype=float), 1 - np.abs(side)
+    return np.stack(
+        [side * tone, middle * tone, middle, (-side).clip(min=0), np.ones_like(side)], 1
+    )
+
+
+def fits_rating(ratings: ArrayLike, tones: ArrayLike) -> NDArray[np.bool_]:
+    """Whether people would more likely than not call the two coherent."""
+    return np.asarray(terms(ratings, tones) @ np.array(WEIGHTS) > 0)
+
+
+class ToneReader:
+    def __init__(self, device: str) -> None:
+        from transformers import AutoModelForSeq2SeqLM
+
+        self.tokenizer = load_tokenizer(MODEL)
+        with loading(MODEL):
+            self.model = AutoModelForSeq2SeqLM.from_pretrained(MODEL, dtype=torch.float32)
+        self.model.to(device).eval()
+
+    @torch.inference_mode()
+    def tones(self, texts: Sequence[str], listener: Listener = ignore) -> NDArray[np.float64]:
+        """From -1 to 1: the chance of the answer "positive" minus that of "negative"."""
+        number_of = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        # Other programs write <unk> for a rare word.
+        plain = cut_texts(self.tokenizer, [t.replace("<unk>", "") for t in number_of], _MOST_TOKENS)
+        answers = [self.tokenizer.encode(word)[0] for word in _TONES]
+        tones, read = np.empty(len(plain)), 0
+        for numbers, inputs in unpadded_batches(
+            self.tokenizer, [*map(_QUESTION.format, plain)], 512
+        ):
+            inputs = inputs.to(self.model.device)
+            start = torch.full_like(inputs[:, :1], self.model.config.decoder_start_token_id)
+            logits = self.model(input_ids=inputs, decoder_input_ids=start, use_cache=False).logits
+            chances = logits[:, 0, answers].double().softmax(dim=-1).cpu().numpy()
+            tones[numbers] = chances @ list(_TONES.values())
+            read += len(numbers)
+            listener(Progress("calibrated judge", read, len(plain)))
+        return tones[[number_of[text] for text in texts]]
+
+
+@lru_cache(maxsize=1)
+def load_tone_reader(device: str) -> ToneReader:
+    return ToneReader(device)

@@ -1,0 +1,61 @@
+"""Which language model judges, where, and with what key."""
+
+import os
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from cier.config import Config
+from cier.errors import UserError
+
+KEY_VARIABLE = "CIER_LLM_API_KEY"
+_OPENAI = "https://api.openai.com/v1"
+
+
+class LlmSettings(Config):
+    """A language model's verdicts on coherence. They cost money, and send explanations out."""
+
+    enabled: bool = Field(default=False, description="Nothing is sent unless this is on.")
+    model: str = Field(default="gpt-4o", min_length=1)
+    url: str = Field(default="", description="A compatible server's base URL. Empty: OpenAI.")
+    rows: int = Field(default=500, ge=1, le=100_000, description="For each model and dataset.")
+    concurrency: int = Field(default=8, ge=1, le=64)
+    reasoning: bool = Field(default=False, description="Set no temperature and no reply length.")
+
+    @field_validator("url")
+    @classmethod
+    def _is_plain(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if url and (parts.scheme not in ("http", "https") or not parts.hostname):
+            raise ValueError("it must be an address such as http://127.0.0.1:8000/v1")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError(f"it is logged, so it must hold no secret: put that in {KEY_VARIABLE}")
+        return url
+
+    @property
+    def base_url(self) -> str:
+        return (self.url or os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
+
+    @property
+    def server(self) -> str:
+        """Safe to show and to log."""
+        return urlsplit(self.base_url).netloc.rpartition("@")[2]
+
+    @property
+    def is_the_environments_server(self) -> bool:
+        """Whether this is the server that the OPENAI_ variables were set for."""
+        return self.base_url == LlmSettings().base_url
+
+    def key(self) -> str:
+        """OpenAI's key never goes to a server that it was not set for."""
+        key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not key and self.is_the_environments_server:
+            key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not key and self.base_url == _OPENAI:
+            raise UserError(
+                f"The LLM judge needs a key for {self.server}. Set OPENAI_API_KEY, or give another "
+                "server's address with --llm-url."
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise UserError("The LLM judge's key has a character that no key has. Copy it again.")
+        return key

@@ -1,0 +1,54 @@
+"""A grid's combinations, as they did on the validation rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from cier.errors import UserError
+from cier.report.results import Result
+from cier.report.styles import METRIC_STYLES
+from cier.report.table import Cell, Table, number
+
+# Not the validation loss: it is weighted by lambda, so the smallest lambda would always win.
+_USUAL_METRICS = ("rougeL", "rmse")
+
+
+def choosing_metric(asked: str, metrics: Mapping[str, float]) -> str:
+    for key in [asked] if asked else _USUAL_METRICS:
+        if key in metrics:
+            return key
+    raise UserError(f"This model has no {asked}. Choose from: {', '.join(metrics)}.")
+
+
+def shortfall(asked: str, metrics: Mapping[str, float]) -> float:
+    """Lowest for the best combination."""
+    key = choosing_metric(asked, metrics)
+    return -METRIC_STYLES[key].better * metrics[key]
+
+
+def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
+    """`candidates` have the validation rows' metrics under the usual keys."""
+    grids: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for each in candidates:
+        logged = each.parameters
+        data = each.dataset + " (synthetic data)" * (logged["synthetic_data"] == "True")
+        title = f"Grid of {each.model}: {data}, preset {logged['preset']}, split {each.split}"
+        grids[title, logged["tuned"], logged["tuned.by"]].append(each)
+    for (title, keys, asked), own in grids.items():
+        if asked and any(asked not in each.metrics for each in own):
+            continue  # the grid stopped there, and said why
+        metric = choosing_metric(asked, own[0].metrics)
+        shown = [
+            k
+            for k in dict.fromkeys((metric, "rmse", "fmr", "bleu1", "rougeL"))
+            if all(k in each.metrics for each in own)
+        ]
+        rows: list[list[str | Cell]] = [
+            [
+                *(each.parameters[key] for key in keys.split()),
+                *(number(each.metrics[key], METRIC_STYLES[key].decimals) for key in shown),
+            ]
+            for each in sorted(own, key=lambda each: shortfall(metric, each.metrics))
+        ]
+        header = [*keys.split(), *(METRIC_STYLES[key].label for key in shown)]
+        note = f"Validation rows, best {metric} first. Only the first was run on the test rows."
+        yield Table(title, header, rows, [note], "grid")

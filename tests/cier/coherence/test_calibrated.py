@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cier.coherence.calibrated import WEIGHTS, fits_rating, load_tone_reader, terms
+from tests.benchmarks.calibration import fitted_weights, held_out_kappa, read_labels
+
+
+def test_praise_fits_a_high_rating_and_blame_a_low_one():
+    texts = ["the room was wonderful", "the room was filthy", "the room was wonderful {0} " * 200]
+    tones = load_tone_reader("cpu").tones(texts)
+    assert fits_rating([4.6] * 3, tones).tolist() == [True, False, True]
+    assert fits_rating([1.3] * 3, tones).tolist() == [False, True, False]
+
+
+@given(st.floats(0, 6), st.floats(-1, 1))
+def test_the_score_has_no_jump_at_a_whole_rating(rating, tone):
+    here, near = terms([rating, rating + 1e-6], [tone, tone]) @ np.array(WEIGHTS)
+    assert here == pytest.approx(near, abs=1e-4)
+
+
+def test_the_weights_and_the_documented_agreement_come_from_the_labels(shared_data):
+    labels = read_labels(shared_data / "human-coherence")
+    assert fitted_weights(labels) == pytest.approx(WEIGHTS, abs=0.01)
+    kappas = [held_out_kappa(labels, domain) for domain in ("tripadvisor", "movies")]
+    assert kappas == pytest.approx([0.71, 0.48], abs=0.02)
