@@ -148,7 +148,7 @@ def _add_annotate_steps(command: argparse.ArgumentParser) -> None:
     ).add_argument
     add("runs", nargs="*", metavar="RUN", help="MLflow run ids; default: the latest benchmark")
     add("--out", type=Path, default=Path("sheets"), metavar="DIR", help="default: sheets")
-    add("--annotators", type=_names, default=["a", "b"], metavar="A,B", help="names; default: a,b")
+    add("--annotators", type=_names, default=[], metavar="A,B", help="names; default: two new")
     add(
         "--models",
         type=_names,

@@ -1,5 +1,6 @@
 """The LLM judge's and people's labels on finished jobs, kept beside their predictions."""
 
+import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,8 +39,10 @@ def _store(labels: pl.DataFrame, name: str, result: Result, run: Run | None) -> 
 
 
 @task(task_run_name="LLM judge", cache_policy=NO_CACHE)
-def ask_llm(results: Sequence[Result], settings: LlmSettings, tracker: Tracker) -> None:
-    from cier.coherence.llm import PROMPT, LlmJudge, Sample
+def ask_llm(
+    results: Sequence[Result], settings: LlmSettings, tracker: Tracker, parent: Run
+) -> None:
+    from cier.coherence.llm import LlmJudge, Sample
 
     chosen = list(_samples(results, settings.rows))
     samples = [
@@ -48,20 +51,26 @@ def ask_llm(results: Sequence[Result], settings: LlmSettings, tracker: Tracker) 
     ]
     with showing_progress("LLM judge", get_run_logger().info) as show:
         judged = LlmJudge(settings, home("llm")).judge(samples, announce, show)
-    for (result, rows), labels in zip(chosen, judged, strict=True):
+    for (result, _), labels in zip(chosen, judged, strict=True):
         run = tracker.reopen(result.run_id) if result.run_id else None
         _store(labels, LLM_LABELS, result, run)
         if run:
-            # Tags, since a job can be judged again and a parameter cannot change.
-            run.set_tags({"llm_model": settings.model, "llm_server": settings.server})
-            versions = labels["llm_served_by"].drop_nulls().unique().sort().to_list()
-            asked = settings.model_dump(include={"model", "rows", "reasoning"})
-            run.log_json("llm_judge.json", asked | {"served_by": versions, "prompt": PROMPT})
-            tokens = {
-                name: float(labels[name].sum()) for name in labels.columns if "tokens" in name
-            }
-            unjudged = len(rows) - labels[LLM].count()
-            run.log_metrics({"llm_rows": len(rows), "llm_unjudged": unjudged, **tokens})
+            _log_judge(labels, settings, run)
+    if judged:
+        _log_judge(pl.concat(judged), settings, parent)  # with the rows that have no run
+
+
+def _log_judge(labels: pl.DataFrame, settings: LlmSettings, run: Run) -> None:
+    from cier.coherence.llm import PROMPT
+
+    # Tags, since a job can be judged again and a parameter cannot change.
+    run.set_tags({"llm_model": settings.model, "llm_server": settings.server})
+    versions = labels["llm_served_by"].drop_nulls().unique().sort().to_list()
+    asked = settings.model_dump(include={"model", "rows", "reasoning"})
+    run.log_json("llm_judge.json", asked | {"served_by": versions, "prompt": PROMPT})
+    tokens = {name: float(labels[name].sum()) for name in labels.columns if "tokens" in name}
+    rows = labels["llm_answer"].count()
+    run.log_metrics({"llm_rows": rows, "llm_unjudged": rows - labels[LLM].count(), **tokens})
 
 
 def export_for_people(
@@ -81,6 +90,9 @@ def export_for_people(
         for result, sample in chosen
         if result.model in wanted
     }
+    # Not a and b every time, or the next two people's labels would replace these.
+    suffix = secrets.token_hex(2)
+    annotators = annotators or [f"a-{suffix}", f"b-{suffix}"]
     length = export_sheets(samples, annotators, folder, home("annotations"))
     say(
         f"Wrote {len(annotators)} sheets of {length:,} rows to {folder}, from {', '.join(wanted)}. "
@@ -92,6 +104,7 @@ def import_from_people(sheets: Sequence[Path]) -> list[str]:
     """Gives the jobs that gained labels. A new label replaces that person's earlier one."""
     labels, empty = import_sheets(sheets, home("annotations"))
     tracker, run_ids = Tracker(), labels["run_id"].unique().sort().to_list()
+    changed = 0
     for result in jobs_of(tracker, run_ids).results:
         if result.run_id not in run_ids:
             continue
@@ -101,8 +114,13 @@ def import_from_people(sheets: Sequence[Path]) -> list[str]:
         for (name,), own in labels.filter(run_id=result.run_id).group_by("annotator"):
             blank = pl.Series([None] * int(result.figures["test_rows"]), dtype=pl.Float64)
             column = columns.get(ANNOTATOR + name, blank)
+            changed += int((column[own["row"]] != own["label"]).sum())
             columns[ANNOTATOR + name] = column.scatter(own["row"], own["label"])
         _store(pl.DataFrame(columns), HUMAN_LABELS, result, tracker.reopen(result.run_id))
     people = ", ".join(labels["annotator"].unique().sort())
-    say(f"Imported the labels of {people}." + f" {empty:,} rows were left empty." * bool(empty))
+    say(
+        f"Imported the labels of {people}."
+        + f" {empty:,} rows were left empty." * bool(empty)
+        + f" {changed:,} earlier labels were changed." * bool(changed)
+    )
     return list(run_ids)

@@ -79,9 +79,10 @@ def report(
                 cut = f" {cut_rows:,} explanations were cut to max_tokens." * bool(cut_rows)
                 announce(f"{path} holds split {new.split} of {new.dataset}.{cut}")
                 added.append(_scored(new))
-            parent.log_path(folder, f"added/{number}")
         if llm_judge.enabled:
-            ask_llm(jobs.results + added, llm_judge, tracker)
+            ask_llm(jobs.results + added, llm_judge, tracker, parent)
+        if added:
+            parent.log_path(home("runs") / parent.id, "added")
         return publish(replace(jobs, results=jobs.results + added), parent)
 
 

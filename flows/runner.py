@@ -1,5 +1,6 @@
 """What every flow that trains is made of: a worker, a parent run, checked datasets, and jobs."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -122,9 +123,11 @@ class Runner:
     def ask_llm(self, settings: LlmSettings) -> None:
         """A failure here still leaves the report of the jobs."""
         try:
-            ask_llm(jobs_of(self.tracker, [self.parent.id]).results, settings, self.tracker)
+            ask_llm(
+                jobs_of(self.tracker, [self.parent.id]).results, settings, self.tracker, self.parent
+            )
         except UserError as error:
-            again = f"cier report {self.parent.id} --llm-judge"
+            again = shlex.join(["cier", "report", self.parent.id, *settings.as_options()])
             self._fail(f"LLM judge: {error} `{again}` does so without training.")
 
     def report(self) -> Report:

@@ -23,8 +23,12 @@ _MOST_TOKENS = 400  # of a text, which leaves room for the question
 
 
 def terms(ratings: ArrayLike, tones: ArrayLike) -> NDArray[np.float64]:
-    """[rows, 5]. Ratings up to 2, of 3, and from 4 each have a line; those between blend two."""
-    side = (np.asarray(ratings, dtype=float) - 3).clip(-1, 1)
+    """[rows, 5]. Ratings up to 2, of 3, and from 4 each have a line.
+
+    A rating counts as the nearest whole one, as the labels' were. A blend of two lines would be
+    flat somewhere between them, and pass every sentence there.
+    """
+    side = (np.floor(np.asarray(ratings, dtype=float) + 0.5) - 3).clip(-1, 1)
     tone, middle = np.asarray(tones, dtype=float), 1 - np.abs(side)
     return np.stack(
         [side * tone, middle * tone, middle, (-side).clip(min=0), np.ones_like(side)], 1

@@ -14,6 +14,7 @@ from cier.data.tables import PLACE, read_table, require
 from cier.errors import UserError
 from cier.files import read_any_text, staged
 
+_INSTRUCTIONS_FILE = "instructions.txt"
 _INSTRUCTIONS = f"""{GUIDANCE}
 
 In the column "coherent", write yes or no. Leave a row empty if you cannot decide. Work alone.
@@ -23,7 +24,7 @@ _WORDS = {
     1.0: r"yes|y|true|coherent|1([.,]0+)?",
     0.0: r"no|n|false|incoherent|0([.,]0+)?",
 }
-_SHEET_ENDINGS = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
+_SHEET_ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 _MOST_ANNOTATORS = 100
 
 
@@ -45,7 +46,8 @@ def export_sheets(
         raise UserError(f"{folder} is not empty, and may hold labels. Give a new folder to --out.")
     rows = pl.concat(
         table.select("row", "explanation", run_id=pl.lit(run_id)).with_columns(
-            rating=pl.Series(map(shown_rating, table["predicted_rating"]), dtype=pl.String)
+            # With words, or a spreadsheet in some countries would show 4.3 as the 4th of March.
+            rating=pl.Series([f"{shown_rating(each)} of 5" for each in table["predicted_rating"]])
         )
         for run_id, table in samples.items()
     )
@@ -64,9 +66,12 @@ def export_sheets(
     with staged(keys / f"{secrets.token_hex(8)}.parquet") as temporary:
         key.write_parquet(temporary)
     for name, sheet in sheets.items():
-        blank = sheet.select("id", "rating", "explanation", coherent=pl.lit(None, pl.String))
+        # Not last: some spreadsheets leave the separator off an empty last cell.
+        blank = sheet.select(
+            "id", pl.lit(None, pl.String).alias("coherent"), "rating", "explanation"
+        )
         write_sheet(blank, folder / f"{name}.csv")
-    (folder / "instructions.txt").write_text(_INSTRUCTIONS, encoding="utf-8")
+    (folder / _INSTRUCTIONS_FILE).write_text(_INSTRUCTIONS, encoding="utf-8")
     return len(questions)
 
 
@@ -75,18 +80,22 @@ def import_sheets(paths: Sequence[Path], keys: Path) -> Labels:
     if not (key_files := sorted(keys.glob("*.parquet"))):
         raise UserError(f"No sheet was exported from {keys.parent}. Use the export's CIER_HOME.")
     key = pl.read_parquet(key_files, glob=False)
-    asked = dict(key["id", "explanation"].iter_rows())
+    asked = {own: (rating, text) for own, rating, text in key["id", "rating", "explanation"].rows()}
     read = pl.concat(_read_sheet(file, asked) for path in paths for file in _sheet_files(path))
-    given = read.drop_nulls("label").unique(["id", "label"], maintain_order=True)
-    if len(twice := given.filter(pl.col("id").is_duplicated()).sort("id", maintain_order=True)):
-        raise UserError(
-            f"{twice['id'][0]} has two different labels: {twice[PLACE][0]}, and {twice[PLACE][1]}. "
-            "Each person needs a sheet of their own; import only its latest copy."
-        )
+    given = read.drop_nulls("label")
     if given.is_empty():
         raise UserError("No row has a label. Write yes or no in the column coherent, and save.")
-    labels = key.join(given, on="id")["annotator", "run_id", "row", "label"]
-    return Labels(labels, read["id"].n_unique() - len(given))
+    # By row rather than by id, since two exports give one row two ids.
+    row = ["annotator", "run_id", "row"]
+    labels = given.join(key, on="id", maintain_order="left").unique(
+        [*row, "label"], keep="first", maintain_order=True
+    )
+    if len(twice := labels.filter(pl.len().over(row) > 1).sort(row, maintain_order=True)):
+        raise UserError(
+            f"One row has two different labels: {twice[PLACE][0]}, and {twice[PLACE][1]}. Each "
+            "person needs a sheet of their own; import only its latest copy."
+        )
+    return Labels(labels[[*row, "label"]], read["id"].n_unique() - given["id"].n_unique())
 
 
 def _check_names(annotators: Sequence[str]) -> None:
@@ -102,14 +111,15 @@ def _sheet_files(path: Path) -> list[Path]:
         return [path]
     # Not the lock files that a spreadsheet keeps beside an open sheet.
     files = [each for each in sorted(path.glob("[!.~]*")) if each.suffix.lower() in _SHEET_ENDINGS]
+    files = [each for each in files if each.name != _INSTRUCTIONS_FILE]
     if not files:
         raise UserError(f"{path} has no sheet: no file ends in {', '.join(_SHEET_ENDINGS)}.")
     return files
 
 
-def _read_sheet(path: Path, asked: Mapping[str, str]) -> pl.DataFrame:
+def _read_sheet(path: Path, asked: Mapping[str, tuple[str, str]]) -> pl.DataFrame:
     # Only ASCII is used of a sheet, so a wrong guess at its encoding can change no label.
-    table = read_table(path, ("id", "explanation", "coherent"), read_any_text)
+    table = read_table(path, ("id", "coherent", "rating", "explanation"), read_any_text)
     for name in ("id", "coherent"):
         if name not in table:
             raise UserError(f"{path} has no column named {name}. Restore the sheet's header.")
@@ -117,10 +127,13 @@ def _read_sheet(path: Path, asked: Mapping[str, str]) -> pl.DataFrame:
     table = table.filter(pl.any_horizontal(pl.col("id", "coherent").is_not_null()))
     ids = table["id"].str.to_lowercase()
     require(table, ids.is_in(list(asked)), "id", "one that this CIER_HOME exported", path)
+    if "rating" in table:
+        same = table["rating"] == pl.Series([asked[own][0] for own in ids], dtype=pl.String)
+        require(table, same, "rating", "that of its id (sort whole rows only)", path)
     if "explanation" in table:
         texts = zip(table["explanation"], ids, strict=True)
         same = pl.Series(
-            [_resembles(text or "", asked[own]) for text, own in texts], dtype=pl.Boolean
+            [_resembles(text or "", asked[own][1]) for text, own in texts], dtype=pl.Boolean
         )
         require(table, same, "explanation", "that of its id (sort whole rows only)", path)
     label: pl.Expr = pl.lit(None, pl.Float64)

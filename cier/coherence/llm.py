@@ -113,7 +113,7 @@ class LlmJudge:
             tokens = (0, 0) if question in asked else (reply.input_tokens, reply.output_tokens)
             asked.add(question)
             label = {"yes": 1.0, "no": 0.0}.get(reply.answer)
-            rows.append((row, label, reply.answer, self.settings.model, reply.served_by, *tokens))
+            rows.append((row, label, reply.answer, self.settings.judge, reply.served_by, *tokens))
         schema: dict[str, type[pl.DataType]] = {"row": pl.UInt32, LLM: pl.Float64}
         schema |= dict.fromkeys(("llm_answer", "llm_model", "llm_served_by"), pl.String)
         schema |= dict.fromkeys(("llm_input_tokens", "llm_output_tokens"), pl.Int64)

@@ -14,7 +14,7 @@ from cier.errors import UserError
 Answer = Literal["yes", "no", "refusal", "empty", "other"]
 
 _ATTEMPTS = 8
-_FIRST_WAIT, _LONGEST_WAIT, _TIMEOUT = 1.0, 120.0, 120.0  # seconds
+_FIRST_WAIT, _LONGEST_WAIT, _TIMEOUT = 1.0, 120.0, 600.0  # seconds
 _VERDICT = re.compile(r"[\s*_`\"']*(yes|no)[\s*_`\"'.!]*", re.IGNORECASE)
 _SPENT = {"insufficient_quota", "billing_not_active", "billing_hard_limit_reached"}
 _FILTERED = {"content_filter", "content_policy_violation", "invalid_prompt"}
@@ -45,7 +45,7 @@ class LlmClient:
         self._client = openai.OpenAI(
             api_key=self._key or "none",
             base_url=settings.base_url,
-            timeout=_TIMEOUT,
+            timeout=openai.Timeout(_TIMEOUT, connect=10.0),
             max_retries=0,
             default_headers=headers,
         )
@@ -54,6 +54,7 @@ class LlmClient:
         self._client.close()
 
     def ask(self, request: dict[str, Any]) -> Reply:
+        lost_connections = 0
         for attempt in range(_ATTEMPTS):
             if self.stop.is_set():
                 raise Stopped
@@ -62,9 +63,14 @@ class LlmClient:
                 return self._read(self._client.chat.completions.create(**request))
             except ValueError:  # not JSON
                 return self._read(None)
+            except openai.APITimeoutError:
+                # Not repeated: the server may still be working on it, and charging for it.
+                problem = "did not answer in time"
+                break
             except openai.APIConnectionError as error:
                 problem = f"does not answer ({error.message})"
-                if attempt >= 2:
+                lost_connections += 1
+                if lost_connections == 3:
                     break
             except openai.APIStatusError as error:
                 problem = f"answered {error.message}"
@@ -73,7 +79,8 @@ class LlmClient:
                 if {error.code, str(error.type)} & _SPENT or error.status_code == 402:
                     raise self._failure("says that the quota is spent", "Add credit") from None
                 if error.status_code not in (408, 409, 429) and error.status_code < 500:
-                    fix = f"Check the model's name, the address and the key ({KEY_VARIABLE})"
+                    fix = "Check the model's name, the address and the key"
+                    fix += f" ({KEY_VARIABLE})" * (not self.settings.is_the_environments_server)
                     raise self._failure(problem, fix) from None
                 asked = error.response.headers.get("retry-after", "")
                 wait = float(asked) if re.fullmatch(r"\d+(\.\d+)?", asked) else wait

@@ -42,15 +42,28 @@ class LlmSettings(Config):
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
     @property
+    def judge(self) -> str:
+        """Another server may serve anything under any name, so it is named too."""
+        return self.model if self.base_url == _OPENAI else f"{self.model} at {self.server}"
+
+    def as_options(self) -> list[str]:
+        """The command line's options that ask for this same judge."""
+        changed = self.model_dump(exclude={"enabled"}, exclude_defaults=True)
+        options = (f"--llm-{k}" if v is True else f"--llm-{k}={v}" for k, v in changed.items())
+        return ["--llm-judge", *options]
+
+    @property
     def is_the_environments_server(self) -> bool:
         """Whether this is the server that the OPENAI_ variables were set for."""
         return self.base_url == LlmSettings().base_url
 
     def key(self) -> str:
-        """OpenAI's key never goes to a server that it was not set for."""
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not key and self.is_the_environments_server:
+        """Neither OpenAI's key nor another server's goes to a server that it was not set for."""
+        key = ""
+        if self.is_the_environments_server:
             key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not key and self.base_url != _OPENAI:
+            key = os.environ.get(KEY_VARIABLE, "").strip()
         if not key and self.base_url == _OPENAI:
             raise UserError(
                 f"The LLM judge needs a key for {self.server}. Set OPENAI_API_KEY, or give another "

@@ -39,11 +39,7 @@ def layouts(study: Study) -> Iterator[Layout]:
     """The tables of metrics that have a row, each with the columns that have a figure."""
     models = {entry.model for entry in study.entries}
     ablated = models & set(ablations()) - {"cier"}
-    judges = {
-        j for own in study.judged.values() if LLM in own for j in own["llm_model"].drop_nulls()
-    }
-    # Different language models' verdicts stand only in their own table, which names them.
-    coherence = [key for key in _COHERENCE if key != "coherence_llm" or len(judges) < 2]
+    coherence = [key for key in _COHERENCE if key != "coherence_llm" or _one_llm_judge(study)]
     for number, subject, keys, shown in (
         (2, "Explanations", _TEXT, models - ablated.difference(_SCHEDULES)),
         (4, "Ratings", ("rmse", "mae"), models - ablated),
@@ -53,6 +49,18 @@ def layouts(study: Study) -> Iterator[Layout]:
         own = [e for e in study.entries if e.model in shown and any(map(e.values, keys))]
         if own:
             yield Layout(number, subject, [k for k in keys if any(e.values(k) for e in own)], own)
+
+
+def _one_llm_judge(study: Study) -> bool:
+    """Whether one judge saw the same rows of every model. If not, only its own table has it."""
+    judges: set[str] = set()
+    samples: set[tuple[int, int]] = set()
+    for table in study.judged.values():
+        if LLM in table:
+            asked = table.drop_nulls("llm_model")
+            judges.update(asked["llm_model"])
+            samples.update(asked.group_by("split").len().rows())  # a size decides a sample
+    return len(judges) < 2 and len(samples) == len(dict(samples))
 
 
 def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:

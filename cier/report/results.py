@@ -120,7 +120,10 @@ class Study:
         unused = pl.exclude("user", "item", "reference", "feature", "^explanation_at_.$")
         return {
             entry.label: pl.concat(
-                (result.predictions().table.select(unused) for result in entry.by_split.values()),
+                (
+                    result.predictions().table.select(unused, split=split)
+                    for split, result in entry.by_split.items()
+                ),
                 how="diagonal_relaxed",
             )
             for entry in self.entries

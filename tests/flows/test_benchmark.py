@@ -117,7 +117,7 @@ def test_children_share_their_parameter_and_metric_names(finished, folder):
         parameters = child.data.params
         assert parameters.items() >= {"model": result["model"], "seed": "3", "split": "1"}.items()
         assert len(parameters["data_fingerprint"]) == 64
-        if result["model"] not in ("biases", "item-sentence"):
+        if result["model"] not in ("biases", "item-sentence", "cier-m"):
             shared = {"engine": "deepspeed", "zero_stage": "2", "epochs": "2"}
             assert parameters.items() >= shared.items()
             assert {"train_loss", "validation_loss", "best_epoch"} <= set(child.data.metrics)
@@ -211,7 +211,7 @@ def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
     cier("annotate", "export", "--annotators=ann,bo", "--rows=5")
     for name in ("ann", "bo"):
         path = tmp_path / "sheets" / f"{name}.csv"
-        pl.read_csv(path).with_columns(coherent=pl.col("rating") > 3).write_csv(path)
+        pl.read_csv(path).with_columns(coherent=pl.col("rating") > "3.0 of 5").write_csv(path)
     tables = json.loads(cier("annotate", "import", "sheets", "--json").stdout)
     table_5, agreement = tables[0]["rows"], tables[-1]["rows"]
     assert [row["Model"] for row in table_5] == ["nrt", "peter", "cer", "erra", "cier", "cier-m"]
@@ -223,6 +223,7 @@ def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
 
 def test_one_failed_ablation_leaves_the_others_and_fails_the_run(backbones, tmp_path):
     settings = [f"backbone={backbones['sentencepiece']}", f"cier-no-rs.backbone={tmp_path}"]
+    settings += ["max_tokens=3", "calibrated_judge=false"]
     options = [f"--set={setting}" for setting in settings]
     done = run_command("cier", "ablate", "--preset", "smoke", *options, cwd=tmp_path, COLUMNS="200")
     assert done.returncode == 1

@@ -1,9 +1,8 @@
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cier.coherence.calibrated import WEIGHTS, fits_rating, load_tone_reader, terms
+from cier.coherence.calibrated import WEIGHTS, fits_rating, load_tone_reader
 from tests.benchmarks.calibration import fitted_weights, held_out_kappa, read_labels
 
 
@@ -14,10 +13,9 @@ def test_praise_fits_a_high_rating_and_blame_a_low_one():
     assert fits_rating([1.3] * 3, tones).tolist() == [False, True, False]
 
 
-@given(st.floats(0, 6), st.floats(-1, 1))
-def test_the_score_has_no_jump_at_a_whole_rating(rating, tone):
-    here, near = terms([rating, rating + 1e-6], [tone, tone]) @ np.array(WEIGHTS)
-    assert here == pytest.approx(near, abs=1e-4)
+@given(st.floats(0, 6))
+def test_no_rating_fits_both_praise_and_blame(rating):
+    assert fits_rating([rating, rating], [-1, 1]).sum() == 1
 
 
 def test_the_weights_and_the_documented_agreement_come_from_the_labels(shared_data):

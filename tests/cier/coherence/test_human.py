@@ -41,7 +41,8 @@ def read(tmp_path, *names):
 
 def test_sheets_are_blind_shuffled_and_hold_no_formula(sheet, tmp_path):
     other = pl.read_csv(tmp_path / "sheets" / "bo.csv", infer_schema=False)
-    assert sheet.columns == ["id", "rating", "explanation", "coherent"]
+    assert sheet.columns == ["id", "coherent", "rating", "explanation"]
+    assert set(sheet["rating"]) == {"4.0 of 5", "2.0 of 5"}
     assert not sheet["rating", "explanation"].equals(other["rating", "explanation"])
     assert not any("run-" in path.read_text() for path in (tmp_path / "sheets").iterdir())
     assert {"'" + TEXTS[0], "the café was good;' -really"} <= set(sheet["explanation"])
@@ -72,7 +73,7 @@ def encoded(encoding, separator):
     [
         ("copy (2).csv", encoded("utf-8", ","), " Yes ", "N"),
         ("a.csv", encoded("cp1252", ";"), "1,0", "0"),
-        ("a.txt", encoded("utf-16", "\t"), "TRUE", "FALSE"),
+        ("sheets/a.txt", encoded("utf-16", "\t"), "TRUE", "FALSE"),
         ("a.xlsx", as_workbook, True, False),
         ("a.XLSX", as_workbook, 1, 0),
     ],
@@ -81,7 +82,7 @@ def test_a_sheet_comes_back_however_it_was_saved(sheet, tmp_path, name, save, ye
     returned = filled(sheet, yes, no).sort("explanation").with_columns(notes=pl.lit("hm"))
     returned = returned.with_columns(pl.col("explanation").replace("1-2", "02-Jan"))
     save(returned.rename(str.upper), tmp_path / name)
-    labels, empty = read(tmp_path, name, "sheets")
+    labels, empty = read(tmp_path, *{name.partition("/")[0], "sheets"})
     assert empty == 12  # the other person's
     assert sorted(labels.rows()) == sorted(
         ("ann", run, row, float("good" in text))
@@ -96,6 +97,7 @@ def test_a_sheet_comes_back_however_it_was_saved(sheet, tmp_path, name, save, ye
         (pl.lit("maybe").alias("coherent"), "line 2: coherent must be yes or no, but is 'maybe'"),
         (pl.lit(None).alias("coherent"), "No row has a label"),
         (pl.col("explanation").sort(), "sort whole rows only"),
+        (pl.lit("04. Mrz").alias("rating"), "rating must be that of its id"),
         (pl.col("id") + "0", "id must be one that this CIER_HOME exported"),
         (pl.lit(None).alias("id"), "id must be .* but is empty"),
     ],
@@ -110,6 +112,14 @@ def test_two_people_on_one_sheet_are_noticed(sheet, tmp_path):
     filled(sheet).write_csv(tmp_path / "a.csv")
     filled(sheet, yes="no").write_csv(tmp_path / "b.csv")
     with pytest.raises(UserError, match=r"two different labels: .*a\.csv, line .*b\.csv, line"):
+        read(tmp_path, "a.csv", "b.csv")
+
+
+def test_opposite_labels_from_two_exports_are_noticed(sheet, tmp_path):
+    export_sheets(SAMPLES, ["ann"], tmp_path / "again", tmp_path / "keys")
+    filled(sheet).write_csv(tmp_path / "a.csv")
+    filled(pl.read_csv(tmp_path / "again" / "ann.csv"), yes="no").write_csv(tmp_path / "b.csv")
+    with pytest.raises(UserError, match="two different labels"):
         read(tmp_path, "a.csv", "b.csv")
 
 

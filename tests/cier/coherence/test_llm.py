@@ -147,6 +147,26 @@ def test_openais_credentials_go_only_to_the_server_they_were_set_for(server, tmp
     assert not any("sk-secret" in path.read_text() for path in tmp_path.rglob("*.json"))
 
 
+def test_another_servers_key_never_goes_to_openai(monkeypatch):
+    monkeypatch.setenv("CIER_LLM_API_KEY", "theirs")
+    with pytest.raises(UserError, match="Set OPENAI_API_KEY"):
+        LlmSettings().key()
+    monkeypatch.setenv("OPENAI_API_KEY", "openais")
+    local = LlmSettings(url="http://127.0.0.1:1/v1", rows=5, reasoning=True)
+    assert (LlmSettings().key(), local.key()) == ("openais", "theirs")
+    assert local.judge == "gpt-4o at 127.0.0.1:1"
+    options = "--llm-judge --llm-url=http://127.0.0.1:1/v1 --llm-rows=5 --llm-reasoning"
+    assert local.as_options() == options.split()
+
+
+def test_a_slow_reply_is_not_paid_for_again(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(llm_client, "_TIMEOUT", 0.05)
+    server.delay = 1
+    with pytest.raises(UserError, match="did not answer in time"):
+        judge(server.url, tmp_path, ["a"])
+    assert len(server.requests) <= 1
+
+
 def test_a_real_compatible_server(tmp_path):
     """A model this small proves the plumbing, not the verdicts."""
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"

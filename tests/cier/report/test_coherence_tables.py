@@ -53,15 +53,16 @@ def test_agreement_counts_each_question_once():
 
 
 def test_table_5_never_mixes_llm_judges_nor_keeps_an_old_figure(tmp_path):
-    def judged(model, judge, label):
+    def judged(model, judge, label, rows=150):
         own = result(tmp_path, model, figures={"coherence_bert": 80, "coherence_llm": 12})
-        labels = ROWS.select("^llm.*$")[[0] * 150]
+        labels = ROWS.select("^llm.*$")[[0] * rows]
         labels = labels.with_columns(llm_model=pl.lit(judge), llm=pl.lit(label, pl.Float64))
+        labels = pl.concat([labels, labels.clear(150 - rows)])
         labels.write_parquet(own.folder / LLM_LABELS)
         return own.with_labels()
 
     assert "coherence_llm" not in judged("nrt", "a", None).metrics
-    for judges, shown in (("aa", True), ("ab", False)):
-        found = tables([judged("nrt", judges[0], 1), judged("cier", judges[1], 0)])
+    for judges, rows, shown in (("aa", 150, True), ("ab", 150, False), ("aa", 10, False)):
+        found = tables([judged("nrt", judges[0], 1), judged("cier", judges[1], 0, rows)])
         assert ("LLM judge ↑" in found["5-coherence"].header) == shown
         assert [row[1] for row in found["5-coherence-llm"].rows] == list(judges)
