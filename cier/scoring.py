@@ -9,9 +9,9 @@ from cier.coherence.labels import label_metrics
 from cier.coherence.rule import coherence_metrics
 from cier.coherence.verdicts import has_coherence, judge_rows
 from cier.data.predictions import Predictions
-from cier.metrics.features import feature_metrics
+from cier.metrics.features import FeatureMatches
 from cier.metrics.rating import rating_metrics
-from cier.metrics.text import Column, TextMatches, unique_sentence_ratio
+from cier.metrics.text import Column, TextMatches, sentence_numbers, unique_sentence_ratio
 from cier.metrics.words import split_words
 from cier.progress import Listener, ignore
 
@@ -44,12 +44,15 @@ class Scorer:
 
     def __init__(self, predictions: Predictions) -> None:
         table = self._table = predictions.table
-        self._outputs = self._matches = None
+        self._features = self._sentences = self._matches = None
         if "explanation" in table:
-            self._outputs = split_words(table["explanation"], predictions.tokenised)
+            outputs = split_words(table["explanation"], predictions.tokenised)
+            self._sentences = sentence_numbers(outputs)
+            if "feature" in table:
+                self._features = FeatureMatches(table["feature"].to_list(), outputs)
             if "reference" in table:
                 references = split_words(table["reference"], predictions.tokenised)
-                self._matches = TextMatches(references, self._outputs)
+                self._matches = TextMatches(references, outputs)
 
     def metrics(self, rows: Column | None = None) -> dict[str, float]:
         """Of the rows with these numbers, or of all."""
@@ -58,11 +61,10 @@ class Scorer:
         metrics: dict[str, float] = {}
         if "rating" in table and "predicted_rating" in table:
             metrics |= rating_metrics(table["rating"], table["predicted_rating"])
-        if self._outputs is not None:
-            outputs = [self._outputs[row] for row in rows.tolist()]
-            if "feature" in table:
-                metrics |= feature_metrics(table["feature"].to_list(), outputs)
-            metrics["usr"] = unique_sentence_ratio(outputs)
+        if self._features is not None:
+            metrics |= self._features.metrics(rows)
+        if self._sentences is not None:
+            metrics["usr"] = unique_sentence_ratio(self._sentences[rows])
         if self._matches is not None:
             metrics |= self._matches.metrics(rows)
         if "stars" in table:

@@ -1,21 +1,36 @@
 """FMR, FCR and DIV: whether explanations name the features that reviews name."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
+import numpy as np
+
+from cier.metrics.text import Column
 from cier.metrics.words import Sentences
 
 
-def feature_metrics(features: Sequence[str], outputs: Sentences) -> dict[str, float]:
-    """The feature set is that of the rows scored. DIV needs at least two rows."""
-    known = set(features)
-    named = [known.intersection(output) for output in outputs]
-    rows_naming = Counter(chain.from_iterable(named))
-    rows = len(outputs)
-    matches = sum(feature in words for feature, words in zip(features, named, strict=True))
-    metrics = {"fmr": 100 * matches / rows, "fcr": 100 * len(rows_naming) / len(known)}
-    if rows > 1:
-        # The mean overlap of all pairs of rows, without visiting the pairs.
-        metrics["div"] = sum(n * (n - 1) for n in rows_naming.values()) / (rows * (rows - 1))
-    return metrics
+class FeatureMatches:
+    """Which features each row names, so that any subset of the rows is scored quickly."""
+
+    def __init__(self, features: Sequence[str], outputs: Sentences) -> None:
+        numbers = {feature: number for number, feature in enumerate(dict.fromkeys(features))}
+        known = set(numbers)
+        named = [known.intersection(output) for output in outputs]
+        self._own = np.fromiter(map(numbers.__getitem__, features), dtype=np.int64)
+        self._named = np.fromiter(map(numbers.__getitem__, chain.from_iterable(named)), np.int64)
+        self._naming_row = np.repeat(np.arange(len(named)), [len(each) for each in named])
+
+    def metrics(self, rows: Column | slice = slice(None)) -> dict[str, float]:
+        """The feature set is that of the rows scored. DIV needs at least two rows."""
+        chosen = np.zeros(len(self._own), dtype=bool)
+        chosen[rows] = True
+        count, known = int(chosen.sum()), np.unique(self._own[chosen])
+        counted = chosen[self._naming_row] & np.isin(self._named, known)
+        named = self._named[counted]
+        matches = int(np.count_nonzero(named == self._own[self._naming_row[counted]]))
+        rows_naming = np.unique(named, return_counts=True)[1]
+        metrics = {"fmr": 100 * matches / count, "fcr": 100 * len(rows_naming) / len(known)}
+        if count > 1:
+            # The mean overlap of all pairs of rows, without visiting the pairs.
+            metrics["div"] = int(rows_naming @ (rows_naming - 1)) / (count * (count - 1))
+        return metrics

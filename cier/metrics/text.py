@@ -42,8 +42,14 @@ class TextMatches:
         }
 
 
-def unique_sentence_ratio(outputs: Sentences) -> float:
-    return 100 * len(set(map(tuple, outputs))) / len(outputs)
+def sentence_numbers(outputs: Sentences) -> Column:
+    """A number for each row, the same where the words are."""
+    numbers: dict[tuple[str, ...], int] = {}
+    return np.array([numbers.setdefault(tuple(output), len(numbers)) for output in outputs])
+
+
+def unique_sentence_ratio(numbers: Column) -> float:
+    return 100 * len(np.unique(numbers)) / len(numbers)
 
 
 def _overlaps(references: Sentences, outputs: Sentences, highest_order: int) -> Iterator[_Overlap]:

@@ -63,15 +63,15 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
 
 
 def _column_groups(table: Table, rows: list[list[Text]], width: int) -> Iterator[list[int]]:
-    """A table of figures that is too wide goes on in a second block, with its first column."""
+    """A table without sentences that is too wide goes on below, with its first column."""
     count = len(table.header)
-    if not all(table.is_numeric(column) for column in range(1, count)):
+    widths = [2 + max(len(table.header[n]), *(len(row[n]) for row in rows)) for n in range(count)]
+    if max(widths) > width / 2:
         yield list(range(count))
         return
-    widths = [2 + max(len(table.header[n]), *(len(row[n]) for row in rows)) for n in range(count)]
     group = [0]
     for column in range(1, count):
-        if len(group) > 1 and sum(widths[each] for each in (*group, column)) > width:
+        if len(group) > 1 and sum(widths[each] for each in (*group, column)) >= width:
             yield group
             group = [0]
         group.append(column)

@@ -63,7 +63,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         if self.p >= LEVEL:
-            return "no clear difference"
+            return "unclear"
         return "better" if self.difference * STYLES[self.key].better > 0 else "worse"
 
 

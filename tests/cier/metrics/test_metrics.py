@@ -7,9 +7,14 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cier.metrics.features import feature_metrics
+from cier.metrics.features import FeatureMatches
 from cier.metrics.rating import rating_metrics
-from cier.metrics.text import TextMatches, common_subsequence_length, unique_sentence_ratio
+from cier.metrics.text import (
+    TextMatches,
+    common_subsequence_length,
+    sentence_numbers,
+    unique_sentence_ratio,
+)
 from cier.metrics.words import normalise, split_words
 
 CASES = [
@@ -93,16 +98,16 @@ def test_div_is_the_mean_overlap_of_all_pairs(rows):
     features, outputs = zip(*rows, strict=True)
     named = [set(output) & set(features) for output in outputs]
     expected = fmean(len(a & b) for a, b in combinations(named, 2))
-    assert feature_metrics(features, outputs)["div"] == pytest.approx(expected)
+    assert FeatureMatches(features, outputs).metrics()["div"] == pytest.approx(expected)
 
 
 def test_feature_metrics_and_usr():
     outputs = split_words(["the pool, the bed", "the pool , the bed", "a lobby", "pools"])
-    assert feature_metrics(["pool", "view", "bed", "pool"], outputs) == pytest.approx(
+    assert FeatureMatches(["pool", "view", "bed", "pool"], outputs).metrics() == pytest.approx(
         {"fmr": 25, "fcr": 200 / 3, "div": 2 / 6}
     )
-    assert unique_sentence_ratio(outputs) == 75
-    assert "div" not in feature_metrics(["pool"], [["pool"]])
+    assert unique_sentence_ratio(sentence_numbers(outputs)) == 75
+    assert "div" not in FeatureMatches(["pool"], [["pool"]]).metrics()
 
 
 def test_ratings_are_clipped():
