@@ -50,7 +50,7 @@ def open_runner(
         f"Running {', '.join(plan.configs)} on {', '.join(sources)}. Preset: {plan.preset} "
         f"({plan.preset_reason}). Device: {plan.runtime.device}, {plan.runtime.precision}."
     )
-    with closing(Worker(home("logs") / f"train-{flow_run.id}.log")) as worker:
+    with closing(Worker(home("logs") / f"train-{flow_run.id}.log", plan.runtime)) as worker:
         tracker = Tracker()
         with parent_run(tracker, f"{', '.join(sources)[:200]} · {plan.preset}") as parent:
             chosen = {"datasets": list(sources), "models": plan.asked, "splits": splits or "all"}

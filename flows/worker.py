@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -23,6 +24,7 @@ from cier.progress import Listener, Progress
 
 if TYPE_CHECKING:
     from cier.job import Job, Outcome
+    from cier.training.runtime import Runtime
 
 # glibc returns each large freed tensor to the kernel, and faulting the pages in again costs a tenth
 # of a training step on a CPU.
@@ -32,8 +34,8 @@ _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(4 *
 class Worker:
     """Starts at once, so that its slow imports overlap the flow's first tasks."""
 
-    def __init__(self, log: Path) -> None:
-        self.log = log
+    def __init__(self, log: Path, runtime: "Runtime") -> None:
+        self.log, self._runtime = log, runtime
         self._start()
 
     def run(self, job: "Job", stage: Literal["train", "infer"], listener: Listener) -> "Outcome":
@@ -70,6 +72,7 @@ class Worker:
                 stdout=output,
                 stderr=subprocess.STDOUT,
             )
+        self._connection.send(self._runtime)
 
     def _death(self) -> UserError:
         status = self._process.wait()
@@ -109,8 +112,13 @@ class _PeakMemory:
 
 def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the flow decides what Ctrl-C ends
-    import peft  # noqa: F401 (the slowest import, made while the flow is still validating)
+    import peft  # noqa: F401 (the slowest imports are made while the flow is still validating)
     import torch
+
+    from cier.training.engines import import_engine
+
+    with suppress(Exception):  # the first job that needs the engine meets it again, and reports it
+        import_engine(connection.recv())
 
     def report(progress: Progress) -> None:
         memory.read()

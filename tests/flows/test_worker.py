@@ -13,7 +13,7 @@ from tests.support import make_job, tiny_config
 def test_failures_are_explained_and_the_next_job_runs(backbones, tmp_path):
     config = tiny_config(backbones["sentencepiece"], epochs=1)
     job = make_job(tmp_path, synthetic_sample(records=40), config)
-    with closing(Worker(tmp_path / "log")) as worker:
+    with closing(Worker(tmp_path / "log", job.runtime)) as worker:
         with pytest.raises(UserError, match="Could not load"):
             worker.run(replace(job, config=tiny_config(str(tmp_path))), "train", ignore)
         worker.run(job, "train", ignore)
