@@ -2,6 +2,7 @@ import csv
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -154,3 +155,25 @@ def test_a_model_that_wrote_nothing_scores_zero(read):
 )
 def test_stray_quotes_and_gaps_lose_no_row(read, name, text, explanations):
     assert read(text, name).table["explanation"].to_list() == explanations
+
+
+def test_a_workbook_reads_as_its_csv_does(tmp_path):
+    rows = [["Rating", "Predicted rating", "Explanation"], [5, 4.123456, 'a "b", c'], [1, 2, "42"]]
+
+    def save(*sheets):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            book.add_worksheet("blank")
+            for name in sheets:
+                page = book.add_worksheet(name)
+                for number, row in enumerate(rows, start=1):
+                    page.write_row(number, 0, row)
+        return tmp_path / "a.xlsx"
+
+    assert read_predictions(save("one")).table.rows() == [tuple(row) for row in rows[1:]]
+    with pytest.raises(UserError, match="on the sheets one, two"):
+        read_predictions(save("one", "two"))
+    with pytest.raises(UserError, match="none of the columns"):
+        read_predictions(save())
+    (tmp_path / "a.xlsx").write_text("rating\n5\n")
+    with pytest.raises(UserError, match="not a workbook"):
+        read_predictions(tmp_path / "a.xlsx")
