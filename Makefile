@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench
+.PHONY: install demo test lint pytest bench
 
 install: .venv/.installed
 
@@ -15,11 +15,17 @@ install: .venv/.installed
 demo: install
 	$(BIN)/cier benchmark --models cier --splits 1 --preset small
 
+# Side by side, since mypy alone would leave a core idle for a minute.
 test: install
+	$(MAKE) --jobs 2 lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Both sides get the allocator settings of the training process (flows/worker.py).
