@@ -6,10 +6,11 @@ BIN := .venv/bin
 install: .venv/.installed
 
 # torch goes first and alone, so that the pin decides its build and DeepSpeed's set-up finds it.
+# Compiling every module ahead would double the time, and most are never imported.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt torch
-	$(BIN)/pip install -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --no-compile -c constraints.txt torch
+	$(BIN)/pip install --no-compile -c constraints.txt -e ".[dev]"
 	touch $@
 
 demo: install

@@ -44,6 +44,11 @@ deployments:
     entrypoint: flows.grid.grid
     work_pool: *work_pool
 
+  - name: prepare
+    description: A dataset from a file or URL of reviews. Put it in ./data for `full-benchmark`.
+    entrypoint: flows.preparing.prepare
+    work_pool: *work_pool
+
   - name: report
     description: The tables, tests and plots of finished runs, and of anyone's predictions.
     entrypoint: flows.reporting.report

@@ -1,3 +1,24 @@
 """Recommenders that predict a rating and explain it, and the measures that judge them."""
 
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cier.preparing.prepare import export, prepare
+    from cier.querying.predictor import load
+
+__all__ = ["export", "load", "prepare"]
 __version__ = "0.1.0"
+
+_HOMES = {
+    "export": "cier.preparing.prepare",
+    "prepare": "cier.preparing.prepare",
+    "load": "cier.querying.predictor",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `cier --help` does not wait for PyTorch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cier' has no attribute '{name}'")
+    return resolve_name(f"{_HOMES[name]}:{name}")

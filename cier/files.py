@@ -1,16 +1,17 @@
 """Reading users' files, and writing ours whole or not at all."""
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TextIO
 
 from cier.errors import UserError
 
-# Inputs are read into memory. The largest published dataset is a small fraction of this.
-MAX_FILE_BYTES = 4 * 2**30
+# What is used of an input is held in memory. Yelp's whole review file is a third of this.
+MAX_FILE_BYTES = 16 * 2**30
 
 
 def checked(path: Path) -> Path:
@@ -18,23 +19,39 @@ def checked(path: Path) -> Path:
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Check the path.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use fewer rows.")
+    check_size(path.stat().st_size, path)
     return path
 
 
+def check_size(size: int, name: object) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{name} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use fewer rows.")
+
+
+@contextmanager
+def open_text(
+    path: Path, encoding: str | None = None, advice: str = "Save it as UTF-8."
+) -> Iterator[TextIO]:
+    """In UTF-8, or the UTF-16 of a spreadsheet's "Unicode text", unless an encoding is given."""
+    with checked(path).open("rb") as file:
+        encoding = encoding or json.detect_encoding(file.peek(4))
+        try:
+            yield io.TextIOWrapper(file, encoding)
+        except UnicodeError as error:
+            name = encoding.removesuffix("-sig").upper()
+            raise UserError(f"{path} is not {name} text. {advice}") from error
+
+
 def read_text(path: Path) -> str:
-    try:
-        return checked(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    with open_text(path) as file:
+        return file.read()
 
 
-def read_any_text(path: Path) -> str:
+def open_any_text(path: Path) -> TextIO:
     """In whatever encoding a spreadsheet chose. A guess, so not for text that is scored."""
     from charset_normalizer import from_path
 
-    return str(from_path(checked(path)).best() or "").replace("\r\n", "\n").replace("\r", "\n")
+    return io.StringIO(str(from_path(checked(path)).best() or ""), newline=None)
 
 
 def read_manifest(path: Path, format_version: int) -> dict[str, Any]:

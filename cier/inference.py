@@ -1,5 +1,7 @@
 """A trained model's ratings and explanations for pairs."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -18,15 +20,37 @@ def predict(
     """
     ratings: list[float] = []
     explanations: list[str] = []
-    listener(Progress("infer", 0, len(pairs)))
-    size = model.config.inference_batch_size
-    for start in range(0, len(pairs), size):
-        rows = slice(start, start + size)
+    for rows in batches(model, len(pairs), listener):
         predicted, texts = model.predict(pairs[rows], None if forced is None else forced[rows])
         if predicted is not None:
-            if not predicted.isfinite().all():
-                raise UserError("The model predicted a rating that is not a number.")
-            ratings += predicted.clamp(1, 5).tolist()
+            ratings += _finite(predicted).clamp(1, 5).tolist()
         explanations += texts or []
-        listener(Progress("infer", min(start + size, len(pairs)), len(pairs)))
     return ratings, explanations
+
+
+@torch.inference_mode()
+def rate(model: Recommender, pairs: Pairs) -> Tensor | None:
+    """The ratings alone. They are not clipped, since that would tie the best items."""
+    ratings = []
+    for rows in batches(model, len(pairs)):
+        if (predicted := model.rate(pairs[rows])) is None:
+            # A model of the user's own may give its ratings only with its explanations.
+            predicted = model.predict(pairs[rows])[0]
+        if predicted is None:
+            return None
+        ratings.append(_finite(predicted))
+    return torch.cat(ratings)
+
+
+def batches(model: Recommender, count: int, listener: Listener = ignore) -> Iterator[slice]:
+    size = model.config.inference_batch_size
+    listener(Progress("infer", 0, count))
+    for start in range(0, count, size):
+        yield slice(start, start + size)
+        listener(Progress("infer", min(start + size, count), count))
+
+
+def _finite(ratings: Tensor) -> Tensor:
+    if not ratings.isfinite().all():
+        raise UserError("The model predicted a rating that is not a number.")
+    return ratings

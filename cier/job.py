@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 import torch
 
-from cier.data.dataset import Dataset, Part
+from cier.data.dataset import RECORDS, Dataset, Part
 from cier.data.predictions import FORCED_COLUMNS
 from cier.errors import UserError
 from cier.files import staged
@@ -24,7 +24,7 @@ from cier.protocol import Protocol
 from cier.training.engines import import_engine, open_engine
 from cier.training.loop import fit_stages
 from cier.training.runtime import Runtime
-from cier.training.saved import KnownIds, TrainedModel
+from cier.training.saved import SEEN, KnownIds, TrainedModel
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,10 @@ class Job:
             self._trained = replace(source, name=self.model)
         else:
             self._trained, measures = self._fit(runtime, listener)
-        self._trained.save(self.folder / "model")
+        with staged(self.folder / "model") as temporary:
+            self._trained.save(temporary)
+            pairs = pl.read_parquet(self.dataset / RECORDS, columns=["user", "item"], glob=False)
+            pairs.write_parquet(temporary / SEEN)
         return Outcome(self.folder / "model", measures, self._trained.model.provenance())
 
     def infer(self, listener: Listener = ignore) -> Outcome:

@@ -6,7 +6,7 @@ import polars as pl
 from great_expectations import expectations as gxe
 from great_expectations.expectations import Expectation
 
-from cier.data.dataset import PARTS, Dataset
+from cier.data.dataset import PARTS, RECORD_COLUMNS, Dataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,13 +18,13 @@ class Suite:
 
 
 def record_suites(dataset: Dataset) -> list[Suite]:
-    records = dataset.records.with_row_index("row")
+    records = dataset.records.select(RECORD_COLUMNS.names()).with_row_index("row")
     required: dict[str, Expectation] = {
         "ratings are from 1 to 5": gxe.ExpectColumnValuesToBeBetween(
             column="rating", min_value=1, max_value=5
         )
     }
-    for column in dataset.records.columns:
+    for column in RECORD_COLUMNS:
         required[f"no {column} is missing"] = gxe.ExpectColumnValuesToNotBeNull(column=column)
         if column != "rating":
             required[f"no {column} is empty"] = gxe.ExpectColumnValuesToNotBeInSet(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cier import __version__
 from cier.errors import UserError
+from cier.querying.answer import DEFAULT_TOP
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,6 +45,12 @@ def _parser() -> argparse.ArgumentParser:
             )
         return added
 
+    _add_prepare_arguments(command("prepare", "make a dataset from a file of reviews"))
+
+    add = command("export", "write a dataset in the published layout", json=False).add_argument
+    add("dataset", metavar="DATASET")
+    add("--out", type=Path, required=True, metavar="DIR")
+
     for name, summary, models in (
         ("benchmark", "train, infer, score and report", "every model, without the variants"),
         ("ablate", "benchmark CIER beside its ablations", "ablations"),
@@ -53,6 +60,24 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--models", type=_names, default=[], metavar="A,B", help=names)
         _add_training_arguments(added, splits="all, or the first with smoke")
         _add_llm_arguments(added)
+
+    added = command("explain", "predict a user's rating of an item, and explain it")
+    add = added.add_argument
+    add("--user", metavar="U")
+    add("--item", metavar="I")
+    add("--pairs", type=Path, metavar="FILE", help="instead, a table with user and item columns")
+    add("--rating", type=float, metavar="R", help="what it would say at this rating, from 1 to 5")
+    _add_query_arguments(added)
+
+    added = command("recommend", "give a user's best unseen items, each explained")
+    add = added.add_mutually_exclusive_group(required=True).add_argument
+    add("--user", metavar="U")
+    add("--users", type=Path, metavar="FILE", help="for each user in a table's user column")
+    add("--pairs", type=Path, metavar="FILE", help="rank only the items listed for each user")
+    add = added.add_argument
+    add("--top", type=_count, default=DEFAULT_TOP, metavar="K", help=f"default: {DEFAULT_TOP}")
+    add("--dataset", metavar="DIR", help="whose pairs count as seen; default: the model's own")
+    _add_query_arguments(added)
 
     added = command("grid", "choose a model's settings on validation rows, and test the choice")
     add = added.add_argument
@@ -104,6 +129,43 @@ def _parser() -> argparse.ArgumentParser:
     add("--prefect-port", type=int, metavar="PORT", help="default: 4200, or any if that is taken")
     add("--mlflow-port", type=int, metavar="PORT", help="default: 5000, or any if that is taken")
     return parser
+
+
+def _add_prepare_arguments(command: argparse.ArgumentParser) -> None:
+    _add_source_arguments(command)
+    add = command.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="the dataset's folder")
+    add(
+        "--split",
+        type=str.lower,
+        choices=["random", "time"],
+        default="random",
+        help="default: five random splits",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="of the random splits; default: 0")
+    add("--overwrite", action="store_true", help="replace a dataset that is already there")
+
+
+def _add_source_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("source", metavar="SOURCE", help="a file or URL of reviews, compressed or not")
+    add(
+        "--columns",
+        type=_columns,
+        metavar="user=A,item=B,rating=C,text=D",
+        help="the file's names for columns that are not recognised",
+    )
+    add("--scale", type=_scale, metavar="LOW,HIGH", help="the worst and best rating; default: 1,5")
+    add("--encoding", metavar="NAME", help="of text that is not UTF-8 or UTF-16, such as cp1252")
+    add("--min-core", type=_count, metavar="N", help="keep users and items with at least N records")
+
+
+def _add_query_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    summary = "an MLflow run id or a saved model's folder; default: the latest benchmark"
+    add("run", nargs="?", metavar="RUN", help=summary)
+    add("--model", metavar="NAME", help="which of a benchmark's models; default: cier")
+    add("--out", type=Path, metavar="FILE", help="write the answers as .csv, .jsonl or .parquet")
 
 
 def _add_training_arguments(command: argparse.ArgumentParser, splits: str) -> None:
@@ -180,6 +242,22 @@ def _numbers(text: str) -> list[int]:
         return [int(name) for name in _names(text)]
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is not a list of numbers such as 1,2") from None
+
+
+def _columns(text: str) -> dict[str, str]:
+    # A column's own name may hold a comma.
+    given = [part.partition("=") for part in re.split(r"[,;](?=\s*\w+\s*=)", text.rstrip(","))]
+    if not all(equals for _, equals, _ in given):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as user=Guest,item=Hotel")
+    return {name.strip().lower(): column.strip() for name, _, column in given}
+
+
+def _scale(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, re.split(r",|(?<=\d)-|\.\.|:", text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not two numbers such as 0,10") from None
+    return low, high
 
 
 def _setting(text: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """What each `cier` command does. Each imports only what it needs, since imports take seconds."""
 
 import json
+import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,12 +18,51 @@ from cier.data.sources import load_dataset, name_sources
 from cier.errors import UserError
 from cier.report.render import print_tables
 from deployments.home import point_prefect_at_home, set_defaults
-from flows.display import say
+from flows.display import say, showing_progress
 from flows.errors import JobsFailed
 
 if TYPE_CHECKING:
     from cier.coherence.llm_settings import LlmSettings
     from cier.report.build import Report
+
+
+def prepare(source: str, out: Path, as_json: bool, **options: Any) -> None:
+    from cier.preparing.prepare import prepare as make_dataset
+
+    with showing_progress(out.name) as show:
+        prepared = make_dataset(source, out, listener=show, **options)
+    from data_checks.validate import validate as run_checks
+
+    validation = run_checks(prepared.dataset)
+    if validation.failures:
+        raise UserError(validation.describe())
+    if as_json:
+        _print_json({"folder": str(prepared.folder), **prepared.summary.as_json()})
+        return
+    print_tables(prepared.tables(), Console())
+    first = prepared.dataset.records.row(0, named=True)
+    say(f"The first record: user {first['user']!r}, item {first['item']!r}.")
+    say(f"The data checks passed. Dropped rows are in {out / 'dropped.parquet'}.")
+    say(f"To train: cier benchmark {shlex.quote(str(out))} --models cier --splits 1")
+
+
+def export(dataset: str, out: Path) -> None:
+    from cier.preparing.prepare import export as write
+
+    write(dataset, out)
+    say(f"Wrote {out / 'reviews.pickle'} and the split folders beside it.")
+
+
+def explain(**options: Any) -> None:
+    from flows import querying
+
+    querying.explain(**options)
+
+
+def recommend(**options: Any) -> None:
+    from flows import querying
+
+    querying.recommend(**options)
 
 
 def benchmark(
@@ -178,6 +218,8 @@ def _run_and_print(
         say("")
         print_tables(finished.brief_tables, Console())
         say("To browse and compare runs in MLflow: cier up")
+        if models:
+            say("To ask this run's model: cier recommend --user USER")
     if failure:
         raise failure
 

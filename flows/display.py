@@ -55,7 +55,7 @@ def showing_progress(label: str, log: Callable[[str], None] | None = None) -> It
             starts[progress.stage] = now, progress.done
         since, done_then = starts[progress.stage]
         text = f"{label}: {progress.stage} {progress.done:,}/{progress.total:,}"
-        if progress.done > done_then:
+        if done_then < progress.done < progress.total:
             pace = (now - since) / (progress.done - done_then)
             text += f", {clock(pace * (progress.total - progress.done))} remaining"
             if now - last_line >= _SECONDS_BETWEEN_LINES:

@@ -14,7 +14,9 @@ from cier.models import FLOORS
 from cier.report.grid import grid_tables
 from cier.report.results import BESIDE, HUMAN_LABELS, LLM_LABELS, Result
 from cier.report.table import Table
+from cier.training.saved import SEEN
 from deployments.home import home
+from flows.display import say
 from flows.tracking import Tracker
 
 _UNLOGGED_BY_THE_FIRST_RELEASE = {
@@ -56,6 +58,48 @@ def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
     if rows := [[job.info.run_name, _cause(job)] for job in jobs if job.info.status != "FINISHED"]:
         tables.insert(0, Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures"))
     return Jobs(results, tables)
+
+
+def saved_model(tracker: Tracker, run: str | None, model: str | None) -> tuple[Path, Path | None]:
+    """A job's model, and its dataset if an older release saved the model without the pairs.
+
+    Of a benchmark's jobs, that of `model` on the first split; by default CIER's.
+    """
+    named = _named_run(tracker, run or _latest_benchmark(tracker))
+    is_job = MLFLOW_PARENT_RUN_ID in named.data.tags
+    jobs = [named] if is_job else _children(tracker, named.info.run_id)
+    jobs = [
+        job
+        for job in jobs
+        if job.info.status == "FINISHED" and (is_job or "test_rows" in job.data.metrics)
+    ]
+    jobs = [job for job in jobs if "data_fingerprint" in job.data.params]
+    names = list(dict.fromkeys(job.data.params["model"] for job in reversed(jobs)))
+    if not names:
+        raise UserError(f"The run {named.info.run_id} has no finished model. Give another run.")
+    usual = ["cier"] if "cier" in names else [name for name in names if name not in FLOORS] or names
+    if model not in names and (model or len(usual) > 1):
+        raise UserError(f"Choose one of this run's models with --model: {', '.join(names)}.")
+    jobs = [job for job in jobs if job.data.params["model"] == (model or usual[0])]
+    first = {job.data.params["dataset"]: job for job in sorted(jobs, key=_split, reverse=True)}
+    if len(first) > 1:
+        listed = ", ".join(f"{job.info.run_id} for {name}" for name, job in first.items())
+        raise UserError(f"This run has several datasets. Give one job's id: {listed}.")
+    [job] = first.values()
+    say(f"Model: {job.info.run_name}, preset {job.data.params['preset']}, run {job.info.run_id}")
+    folder = home("runs") / job.info.run_id / "model"
+    if not folder.exists():
+        with staged(folder) as temporary:
+            try:
+                tracker.client.download_artifacts(job.info.run_id, "model", str(temporary.parent))
+            except (MlflowException, OSError) as error:
+                raise UserError(f"The model is neither in {folder} nor in MLflow.") from error
+    dataset = home("datasets") / job.data.params["data_fingerprint"][:16]
+    return folder, dataset if dataset.exists() and not (folder / SEEN).exists() else None
+
+
+def _split(job: LoggedRun) -> int:
+    return int(job.data.params["split"])
 
 
 def _cause(job: LoggedRun) -> str:

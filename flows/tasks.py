@@ -23,6 +23,7 @@ from cier.report.results import VERDICTS
 from data_checks.results import Validation
 from deployments.home import home
 from flows.display import announce, showing_progress
+from flows.mlflow_model import add_mlflow_files
 from flows.tracking import Run
 from flows.worker import Worker
 
@@ -81,6 +82,8 @@ def validate(dataset: StoredDataset, splits: Sequence[int], parent: Run) -> Vali
 def train(label: str, job: "Job", worker: Worker, run: Run, reused: "Outcome | None") -> "Outcome":
     """`reused` is the training that gave the job's `weights_from`; its cost stands."""
     outcome = _run_stage("train", label, job, worker, run)
+    add_mlflow_files(outcome.path, run.id)
+    run.log_path(outcome.path)
     outcome = replace(outcome, measures=reused.measures) if reused else outcome
     run.log_metrics({k: v for k, v in outcome.measures.items() if not k.startswith("peak_")})
     return outcome
@@ -89,6 +92,7 @@ def train(label: str, job: "Job", worker: Worker, run: Run, reused: "Outcome | N
 @task(task_run_name="infer {label}", cache_policy=NO_CACHE)
 def infer(label: str, job: "Job", worker: Worker, run: Run, training: "Outcome") -> Path:
     outcome = _run_stage("infer", label, job, worker, run)
+    run.log_path(outcome.path)
     peaks = {k: v for k, v in training.measures.items() if k.startswith("peak_")}
     run.log_metrics({k: max(v, peaks.get(k, v)) for k, v in outcome.measures.items()})
     preview = pl.read_parquet(outcome.path, n_rows=_PREVIEW_ROWS, glob=False)
@@ -109,7 +113,6 @@ def _run_stage(
 
         outcome = worker.run(job, stage, listen)
     run.log_parameters(outcome.provenance)
-    run.log_path(outcome.path)
     return outcome
 
 

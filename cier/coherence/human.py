@@ -12,7 +12,7 @@ from cier.coherence.labels import GUIDANCE, shown_rating
 from cier.data.sheets import write_sheet
 from cier.data.tables import PLACE, read_table, require
 from cier.errors import UserError
-from cier.files import read_any_text, staged
+from cier.files import open_any_text, staged
 
 _INSTRUCTIONS_FILE = "instructions.txt"
 _INSTRUCTIONS = f"""{GUIDANCE}
@@ -119,7 +119,7 @@ def _sheet_files(path: Path) -> list[Path]:
 
 def _read_sheet(path: Path, asked: Mapping[str, tuple[str, str]]) -> pl.DataFrame:
     # Only ASCII is used of a sheet, so a wrong guess at its encoding can change no label.
-    table = read_table(path, ("id", "coherent", "rating", "explanation"), read_any_text)
+    table = read_table(path, ("id", "coherent", "rating", "explanation"), open_any_text)
     for name in ("id", "coherent"):
         if name not in table:
             raise UserError(f"{path} has no column named {name}. Restore the sheet's header.")

@@ -1,10 +1,11 @@
 """A dataset in memory, and the folder that stores one."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import polars as pl
 
@@ -12,8 +13,9 @@ from cier.errors import UserError
 from cier.files import checked, read_manifest, staged, write_json
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 RECORDS = "records.parquet"
+SPLITS = "splits.parquet"
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -35,7 +37,7 @@ class Dataset:
     """Records as they were read: `data_checks` decides whether they are fit to train on."""
 
     name: str
-    records: pl.DataFrame  # RECORD_COLUMNS
+    records: pl.DataFrame  # RECORD_COLUMNS, and perhaps others, which training does not read
     splits: pl.DataFrame  # SPLIT_COLUMNS; `row` counts the records from 0
     synthetic: bool = False
 
@@ -58,33 +60,34 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the contents, whatever file format they came from."""
         digest = hashlib.sha256()
-        for table in (self.records, self.splits):
+        for table in (self.records.select(RECORD_COLUMNS.names()), self.splits):
             for rows in table.iter_slices(100_000):
                 digest.update(rows.write_csv(include_header=False).encode())
         return digest.hexdigest()
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, notes: Mapping[str, Any] | None = None) -> None:
+        """`notes` go into the manifest, for people to read."""
         with staged(folder) as temporary:
-            manifest = {"name": self.name, "synthetic": self.synthetic}
-            write_json(temporary / _MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+            manifest = {"name": self.name, "synthetic": self.synthetic, **(notes or {})}
+            write_json(temporary / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
             self.records.write_parquet(temporary / RECORDS)
-            self.splits.write_parquet(temporary / "splits.parquet")
+            self.splits.write_parquet(temporary / SPLITS)
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
-        manifest = read_manifest(folder / _MANIFEST, FORMAT_VERSION)
+        manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
         try:
             return cls(
                 manifest["name"],
                 _read_table(folder / RECORDS, RECORD_COLUMNS),
-                _read_table(folder / "splits.parquet", SPLIT_COLUMNS),
+                _read_table(folder / SPLITS, SPLIT_COLUMNS),
                 manifest["synthetic"],
             )
         except (KeyError, pl.exceptions.PolarsError) as error:
             raise UserError(f"The dataset in {folder} is damaged: {error}") from error
 
 
-def split_part(split: int, part: Part, rows: list[int]) -> pl.DataFrame:
+def split_part(split: int, part: Part, rows: list[int] | pl.Series) -> pl.DataFrame:
     """One part of one split, as rows of `Dataset.splits`."""
     table = pl.DataFrame({"row": rows}, schema={"row": pl.Int64})
     return table.select(split=pl.lit(split), part=pl.lit(part), row="row").cast(SPLIT_COLUMNS)

@@ -10,7 +10,7 @@ import polars as pl
 
 from cier.data.dataset import PARTS, RECORD_COLUMNS, Dataset, split_part
 from cier.errors import UserError
-from cier.files import checked, read_text
+from cier.files import checked, read_text, staged
 
 REVIEWS = "reviews.pickle"
 
@@ -34,10 +34,33 @@ def read_published(folder: Path) -> Dataset:
         for split in sorted(numbered, key=lambda path: int(path.name))
         for part in PARTS
     ]
-    return Dataset(folder.resolve().name, _read_reviews(folder / REVIEWS), pl.concat(parts))
+    return Dataset(folder.resolve().name, read_pickle(folder / REVIEWS), pl.concat(parts))
 
 
-def _read_reviews(path: Path) -> pl.DataFrame:
+def write_published(dataset: Dataset, folder: Path) -> None:
+    """Our records have no opinion word or sentiment, which models do not read: both are neutral."""
+    records = dataset.records.select(RECORD_COLUMNS.names())
+    reviews = [
+        {
+            "user": user,
+            "item": item,
+            "rating": int(rating) if rating is not None and rating.is_integer() else rating,
+            "template": (feature, "", explanation, 0),
+        }
+        for user, item, rating, explanation, feature in records.iter_rows()
+    ]
+    with staged(folder) as temporary:
+        temporary.mkdir()
+        with (temporary / REVIEWS).open("wb") as file:
+            pickle.dump(reviews, file, protocol=4)  # which the baselines' Python 3.6 reads
+        for split in dataset.split_numbers:
+            (temporary / str(split)).mkdir()
+            for part in PARTS:
+                rows = dataset.splits.filter(split=split, part=part)["row"]
+                (temporary / str(split) / f"{part}.index").write_text(" ".join(map(str, rows)))
+
+
+def read_pickle(path: Path) -> pl.DataFrame:
     with checked(path).open("rb") as file:
         try:
             reviews = _PlainDataUnpickler(file, encoding="utf-8").load()

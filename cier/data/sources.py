@@ -42,7 +42,9 @@ def _dataset_folder(source: str) -> Path:
         inside = ", ".join(find_datasets(path))
         raise UserError(
             f"{path} is not a dataset. Give the folder that holds {REVIEWS} and the split folders "
-            f"1, 2, ...{f' It contains these datasets: {inside}' if inside else ''}"
+            f"1, 2, ..., or make one from a file of reviews with `cier prepare`."
+            + f" It contains these datasets: {inside}"
+            * bool(inside)
         )
     return path
 

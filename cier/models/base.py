@@ -151,6 +151,12 @@ class Recommender(nn.Module):
         """The predicted ratings, and the explanations of them (or of `ratings`, if given)."""
         return self.rate(pairs), self.explain(pairs)
 
+    def details(
+        self, pairs: Pairs, ratings: Tensor | None = None
+    ) -> tuple[Tensor | None, list[str] | None]:
+        """Each pair's distribution over the five ratings and its keyword, if the model has them."""
+        return None, None
+
     def save_weights(self, folder: Path) -> None:
         # Copies, since under ZeRO the weights are views of one flat buffer.
         if weights := {name: weight.detach().clone() for name, weight in self._weights()}:

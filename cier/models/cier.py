@@ -18,7 +18,7 @@ from cier.backbone.continuation import Writing
 from cier.backbone.language_model import load_causal_model
 from cier.backbone.lora import LoraModel, LoraTargets
 from cier.backbone.prompt import NO_TOKEN, build_prompt, decode_targets, encode_targets
-from cier.decoding import DecodingState
+from cier.decoding import DecodingState, greedy_decode
 from cier.layers.ids import IdTable
 from cier.models.base import (
     Dimensions,
@@ -264,17 +264,17 @@ class Cier(Writer):
 
     @torch.inference_mode()
     def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
-        task = torch.tensor(self.prompt.explanation_task).expand(len(pairs), -1)
-        more_tokens = task.shape[1] + self.dimensions.max_tokens
-        predicted, cache = self._predict_distribution(pairs, more_tokens)
-        fed = predicted if ratings is None else rating_distribution(ratings)
-        answer = self._from_rating(fed, task)
-        if self.config.mask_rating and self.takes_rating:
-            cache.skip()
-            answer = answer[:, 1:]
-        hidden = self.language_model.extend(answer, cache)  # equation 4
-        state = Writing(self.language_model, cache, self.language_model.logits(hidden))
+        predicted, state = self._start(self.prompt.explanation_task, pairs, ratings)
         return expected_rating(predicted), state
+
+    @torch.inference_mode()
+    def details(
+        self, pairs: Pairs, ratings: Tensor | None = None
+    ) -> tuple[Tensor, list[str] | None]:
+        predicted, state = self._start(self.prompt.keyword_task, pairs, ratings)
+        if self.config.schedule == "vanilla":  # it never learnt the keyword task
+            return predicted, None
+        return predicted, self.texts(greedy_decode(state, self.eos, self.dimensions.max_tokens))
 
     def texts(self, sentences: list[list[int]]) -> list[str]:
         return decode_targets(self.tokenizer, sentences)
@@ -293,10 +293,33 @@ class Cier(Writer):
         revision = self.config.backbone_revision or loaded_revision(self.config.backbone)
         return {"backbone_revision": revision}
 
+    def _start(
+        self, words: list[int], pairs: Pairs, ratings: Tensor | None
+    ) -> tuple[Tensor, DecodingState]:
+        """The rating's distribution, and a state that does the task named by `words`."""
+        task = torch.tensor(words).expand(len(pairs), -1)
+        more_tokens = task.shape[1] + self.dimensions.max_tokens
+        predicted, cache = self._predict_distribution(pairs, more_tokens)
+        fed = predicted if ratings is None else rating_distribution(ratings)
+        answer = self._from_rating(fed, task)
+        if self.config.mask_rating and self.takes_rating:
+            cache.skip()
+            answer = answer[:, 1:]
+        hidden = self.language_model.extend(answer, cache)  # equation 4
+        state = Writing(self.language_model, cache, self.language_model.logits(hidden))
+        return predicted, state
+
     def _predict_distribution(self, pairs: Pairs, more_tokens: int) -> tuple[Tensor, CachedRows]:
         """Equation 1, and the cache that the explanation continues from."""
         question = self._rating_question(pairs)
-        cache = self._instruction.fork(len(pairs), question.shape[1] + more_tokens)
+        shared = self._instruction
+        if len(pairs) > 1 and (pairs.user_idx == pairs.user_idx[0]).all():
+            # Ranking for one user: all that comes before the item is computed once.
+            before_item = 1 + len(self.prompt.before_item)
+            shared = shared.fork(1, before_item)
+            self.language_model.extend(question[:1, :before_item], shared)
+            question = question[:, before_item:]
+        cache = shared.fork(len(pairs), question.shape[1] + more_tokens)
         hidden = self.language_model.extend(question, cache)
         return self.language_model.logits_of(hidden, self.verbalizer).softmax(dim=-1), cache
 

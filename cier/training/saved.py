@@ -19,6 +19,8 @@ from cier.training.runtime import Runtime
 
 FORMAT_VERSION = 1
 _FACTS = "facts.safetensors"
+# Every pair of the dataset, so that a recommendation is of something new. The model never reads it.
+SEEN = "seen.parquet"
 
 
 class KnownIds:

@@ -29,6 +29,7 @@ def read(tmp_path):
     [
         ("a.csv", CLEAN),
         ("a.txt", CLEAN),
+        ("a.txt", CLEAN.encode("utf-16")),
         ("a.CSV", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("a.csv", "My results, by rating\n\n" + CLEAN.replace("\n", "\n,,,\n\n")),
         (
@@ -87,7 +88,7 @@ def test_parquet(tmp_path):
         ("a.csv", CLEAN + "3,3,,b\n", "line 4: reference must be given"),
         ("a.csv", CLEAN + "3,3,a,b,c\n", "line 4: the header has 4 fields and this row 5"),
         ("a.csv", CLEAN + '3,3,a,"b\n3,3,a,b\n', "line 5: unexpected end of data"),
-        ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a.csv", CLEAN.replace("NA", "né").encode("cp1252"), "not UTF-8"),
         ("a.jsonl", '{"explanation": "a"}\n[1]', "line 2: each line must be one JSON object"),
         ("a.jsonl", '{"explanation": ["a"]}', "line 1: explanation must be text"),
         ("a.parquet", CLEAN, "not a Parquet table"),

@@ -1,0 +1,141 @@
+"""From a path or URL, compressed or not, to a plain file."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from cier.errors import UserError
+from cier.files import check_size, checked
+from cier.progress import Listener, Progress, ignore
+
+_BLOCK_BYTES = 2**20
+_TIMEOUT_SECONDS = 60
+
+
+def _open_zstd(path: Path) -> Any:
+    import pyarrow
+
+    return pyarrow.input_stream(path, compression="zstd")
+
+
+def _open_zip(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        hidden = ("__MACOSX/", ".")
+        names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith(hidden)]
+        names = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+        if len(names) != 1:
+            listed = ", ".join(names)[:200] or "none"
+            raise zipfile.BadZipFile(f"it must hold one file, and has: {listed}")
+        check_size(archive.getinfo(names[0]).file_size, path)
+        return archive.open(names[0])
+
+
+_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstd,
+    ".zip": _open_zip,
+}
+
+
+def is_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def public_name(source: str) -> str:
+    """A URL's user, password and query can be secrets, so they are neither shown nor stored."""
+    if not is_url(source):
+        return source
+    scheme, _, rest = source.partition("://")
+    host, slash, path = rest.partition("#")[0].partition("?")[0].partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+
+
+@contextmanager
+def fetched(source: str, listener: Listener = ignore) -> Iterator[Path]:
+    """A file to read. Errors raised meanwhile name the source rather than its temporary copy."""
+    with TemporaryDirectory(prefix="cier-") as scratch:
+        try:
+            if is_url(source):
+                path = _download(source, Path(scratch) / "download", listener)
+            else:
+                path = checked(Path(source).expanduser())
+            if path.suffix.lower() in _UNPACKERS:
+                path = _unpack(path, Path(scratch) / "unpacked")
+            if path.suffix.lower() in (".tar", ".tgz", ".7z", ".rar"):
+                raise UserError(f"{path} is an archive. Unpack it, and give the file of reviews.")
+            yield path
+        except UserError as error:
+            message = str(error)
+            for copy in Path(scratch).glob("*/*"):
+                message = message.replace(str(copy), public_name(source))
+            raise UserError(message) from error
+
+
+def _download(url: str, folder: Path, listener: Listener) -> Path:
+    import httpx
+
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as reply:
+            if not reply.is_success:
+                raise httpx.HTTPError(f"the server answered {reply.status_code}")
+            if reply.headers.get("content-type", "").startswith("text/html"):
+                raise httpx.HTTPError("it is a web page, not a file")
+            size = int(reply.headers.get("content-length", 0))
+            check_size(size, public_name(url))
+            name = PurePosixPath(unquote(urlsplit(url).path)).name[-100:].lstrip(".") or "reviews"
+            # Some servers label a .gz file as encoded, and httpx then unpacks it.
+            if reply.headers.get("content-encoding") == "gzip":
+                name = name.removesuffix(".gz")
+
+            def blocks() -> Iterator[bytes]:
+                for block in reply.iter_bytes(_BLOCK_BYTES):
+                    done = reply.num_bytes_downloaded
+                    listener(Progress("download", done, max(size, done)))
+                    yield block
+
+            return _write(blocks(), folder / name)
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        reason = str(error) if type(error) is httpx.HTTPError else type(error).__name__
+        raise UserError(
+            f"Could not download {public_name(url)}: {reason}. Check the address, or download "
+            "the file yourself and give its path."
+        ) from None
+
+
+def _unpack(path: Path, folder: Path) -> Path:
+    try:
+        with _UNPACKERS[path.suffix.lower()](path) as packed:
+            name = PurePosixPath(packed.name).name if path.suffix.lower() == ".zip" else path.stem
+            return _write(iter(partial(packed.read, _BLOCK_BYTES), b""), folder / name)
+    # zipfile raises RuntimeError for a password or a method that it lacks.
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise UserError(
+            f"{path} could not be unpacked: {error}. Download it again, or unpack it yourself."
+        ) from error
+
+
+def _write(blocks: Iterable[bytes], path: Path) -> Path:
+    path.parent.mkdir()
+    with path.open("wb") as file:
+        for block in blocks:
+            check_size(file.tell() + len(block), path)
+            file.write(block)
+    return path

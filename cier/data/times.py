@@ -1,0 +1,56 @@
+"""When reviews were written."""
+
+import polars as pl
+
+from cier.errors import UserError
+
+_CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
+_ISO_CLOCKS = tuple(f"T%H:%M:%S%.f{zone}" for zone in ("", "%#z", "Z"))
+_YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d")
+_NAMED_MONTH = ("%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%y", "%d-%b-%Y")
+_SAMPLE = 1_000
+
+
+def parse_times(texts: pl.Series) -> pl.Series:
+    """Numbers that sort as the times do. Refuses dates that can be read in two ways."""
+    numbers = texts.str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None)
+    # Mostly numbers, in whatever unit; the rest are marks for a gap, such as NA.
+    if numbers.count() * 2 > texts.count():
+        return numbers
+    dated = texts.filter(texts.str.contains("[0-9]")).unique().sort()
+    first = _read_all(dated, (*_YEAR_FIRST, *_NAMED_MONTH))
+    readings = [first] if first is not None else []
+    for order in (("%d", "%m"), ("%m", "%d")) if first is None else ():
+        days = [mark.join((*order, year)) for year in ("%y", "%Y") for mark in "/.-"]
+        if (reading := _read_all(dated, (*days, "{} {}, %Y".format(*order)))) is not None:
+            readings.append(reading)
+    if not readings:
+        raise UserError(
+            f"The times, such as '{dated[0] if len(dated) else texts.first()!s}', are not all dates "
+            "of one form. Write them as 2024-12-31 or as Unix times."
+        )
+    if not readings[0].arg_sort().equals(readings[-1].arg_sort()):
+        raise UserError(
+            f"Dates such as '{dated[0]}' could begin with the day or with the month. Write them "
+            "as 2024-12-31."
+        )
+    return texts.replace_strict(dated, readings[0], default=None, return_dtype=pl.Float64)
+
+
+def _read_all(texts: pl.Series, days: tuple[str, ...]) -> pl.Series | None:
+    """With the first of these forms of a day that fits every text, whatever clock follows it."""
+
+    def read(some: pl.Series, day: str) -> pl.Series:
+        forms = (day + clock for clock in (*_CLOCKS, *_ISO_CLOCKS, " %H:%M:%S%.f%#z"))
+        times = (some.str.to_datetime(form, strict=False, time_unit="us") for form in forms)
+        seconds = pl.select(pl.coalesce(each.dt.epoch("us") / 1e6 for each in times)).to_series()
+        # %Y would also take the day or month of 01/02/03.
+        return seconds.set(seconds < -3e10, None)
+
+    for day in days if len(texts) else ():
+        if (
+            not read(texts[:_SAMPLE], day).has_nulls()
+            and not (all_ := read(texts, day)).has_nulls()
+        ):
+            return all_
+    return None

@@ -1,0 +1,1 @@
+"""From a file of reviews to a dataset: extraction, cleaning and splits."""

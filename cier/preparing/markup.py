@@ -1,0 +1,33 @@
+"""A review's words without its markup."""
+
+import html
+
+import polars as pl
+
+_UNSEEN_ELEMENTS = r"(?is)<!--.*?-->|<script\b.*?</script>|<style\b.*?</style>"
+_BREAKS = r"(?i)</?(?:br|p|div|li|ul|ol|tr|td|h[1-6])\b[^<>]*>"
+_TAGS = (
+    r"</?[a-zA-Z][a-zA-Z0-9]*(?:\s+[^<>]*=[^<>]*)?\s*/?>|(?i)\[/?(?:b|i|u|url|quote)(?:=[^\]]*)?\]"
+)
+# Amazon's [[ASIN:B000 the product's name]] and Markdown's [words](address) keep their words.
+_LINKS = r"\[\[(?:ASIN|VIDEOID):\w+\s*([^\]]*)\]\]|\[([^\[\]]*)\]\(https?://[^)]*\)"
+
+
+def strip_markup(texts: pl.Series) -> pl.Series:
+    """Paragraphs stay lines. A text with nothing else in it becomes null."""
+    escaped = texts.filter(texts.str.contains("&[#a-zA-Z]")).unique()
+    # Twice, since shops escape what was escaped already.
+    unescaped = pl.Series([html.unescape(html.unescape(text)) for text in escaped], dtype=pl.String)
+    return (
+        texts.replace(escaped, unescaped)
+        .str.replace_all(_UNSEEN_ELEMENTS, " ")
+        .str.replace_all(_BREAKS, "\n")
+        .str.replace_all(_TAGS, "")
+        .str.replace_all(_LINKS, "${1}${2}")
+        .str.replace_all(r"(?:https?://|www\.)\S*[^\s.,;:!?)]|\*\*+", "")
+        .str.replace_all(r'\\+"', '"')
+        .str.replace_all(r"\s*[\r\n]\s*", "\n")
+        .str.replace_all(r"[\x00-\x09\x0b-\x1f\xa0 ]{2,}|[\x00-\x09\x0b-\x1f\xa0]", " ")
+        .str.strip_chars()
+        .replace("", None)
+    )

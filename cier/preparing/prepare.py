@@ -1,0 +1,156 @@
+"""`prepare` and `export`, as Python calls."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from cier.data.dataset import MANIFEST, RECORDS, SPLITS, Dataset
+from cier.data.fetch import is_url, public_name
+from cier.data.published import write_published
+from cier.data.reviews import Scale, read_reviews
+from cier.data.sources import load_dataset
+from cier.data.times import parse_times
+from cier.errors import UserError
+from cier.preparing.cleaning import Sieve, copy_groups, in_core, numbered
+from cier.preparing.destination import check_destination, replacing
+from cier.preparing.extraction import extract
+from cier.preparing.markup import strip_markup
+from cier.preparing.splitting import as_splits, describe_splits, random_parts, time_parts
+from cier.preparing.summary import Prepared, Summary
+from cier.progress import Listener, ignore
+
+Split = Literal["random", "time"]
+
+DROPPED = "dropped.parquet"
+_RANDOM_SPLITS = 5
+_SUGGESTED_CORES = (2, 3, 5)
+_FEWEST_RECORDS = 3
+
+
+def prepare(
+    source: str | Path,
+    out: str | Path,
+    *,
+    columns: Mapping[str, str] | None = None,
+    scale: Scale | None = None,
+    encoding: str | None = None,
+    min_core: int | None = None,
+    split: Split = "random",
+    seed: int = 0,
+    overwrite: bool = False,
+    listener: Listener = ignore,
+) -> Prepared:
+    """Make the dataset folder `out` from a file or URL of reviews. See docs/preparing.md."""
+    source, out = str(source), Path(out).expanduser().resolve()
+    if split not in ("random", "time"):
+        raise UserError(f"There is no split '{split}'. Choose random or time.")
+    if seed < 0 or (min_core is not None and min_core < 1):
+        raise UserError("The seed must be at least 0, and --min-core at least 1.")
+    ours = (MANIFEST, RECORDS, SPLITS, DROPPED)
+    check_destination(out, source, overwrite, ours)
+
+    reviews = read_reviews(source, columns, scale, encoding, listener=listener)
+    if split == "time" and "time" not in reviews.columns:
+        raise UserError("A split by time needs times. Name their column: --columns time=NAME.")
+    sieve = Sieve.of(reviews)
+    sieve.drop_unrated()
+    _explain(sieve, reviews.columns, listener)
+    if split == "time":
+        sieve.rows = sieve.rows.with_columns(moment=parse_times(sieve.rows["time"]))
+        sieve.drop("no time", pl.col("moment").is_null())
+    sieve.merge_pairs()
+    sieve.require(_FEWEST_RECORDS, "Check --columns. Features are found in English text only.")
+    if min_core:
+        before = sieve.rows
+        sieve.keep_core(min_core)
+        if len(sieve.rows) < _FEWEST_RECORDS:
+            left = ", ".join(
+                f"{core} leaves {size['records']:,}" for core, size in _cores(before, 1).items()
+            )
+            sieve.require(_FEWEST_RECORDS, f"Lower --min-core, or leave it out: {left}.")
+
+    groups = copy_groups(sieve.rows, pl.coalesce("words", "explanation"))
+    splits = _by_time(sieve, groups) if split == "time" else _at_random(sieve, groups, seed)
+    records = sieve.rows.select(
+        "user", "item", rating="stars", explanation="explanation", feature="feature"
+    )
+    if "text" in reviews.columns:
+        records = records.with_columns(text=sieve.rows["words"])
+    dataset = Dataset(out.name, records, as_splits(splits))
+    parts = describe_splits(dataset)
+    has_unseen = any(each["unseen_users"] or each["unseen_items"] for each in parts)
+    summary = Summary(
+        source=public_name(source) if is_url(source) else Path(source).expanduser().resolve().name,
+        options={"scale": scale, "min_core": min_core, "split": split, "seed": seed},
+        columns=reviews.columns,
+        rows=len(reviews.table) + len(reviews.broken),
+        dropped=sieve.reasons,
+        sizes=dataset.sizes,
+        copies=0 if split == "time" else len(groups) - int(groups.max()) - 1,
+        splits=parts,
+        cores=_cores(records, min_core or 1) if has_unseen else {},
+        notes=sieve.notes,
+    )
+    check_destination(out, source, overwrite, ours)  # reading may have taken minutes
+    with replacing(out) as temporary:
+        dataset.save(temporary, {"preparation": summary.as_json()})
+        sieve.dropped.write_parquet(temporary / DROPPED)
+    return Prepared(out, dataset, summary)
+
+
+def export(dataset: str | Path, out: str | Path) -> None:
+    """Write a dataset in the published layout, with the same rows and splits."""
+    out = Path(out).expanduser().resolve()
+    check_destination(out, str(dataset))
+    write_published(load_dataset(str(dataset)), out)
+
+
+def _explain(sieve: Sieve, given: Mapping[str, str], listener: Listener) -> None:
+    """Leave only rows with an explanation and a feature. Given columns stay as they are."""
+    sieve.rows = sieve.rows.with_columns(words=strip_markup(sieve.rows["text"]))
+    if "explanation" in given:
+        sieve.drop("no explanation", pl.col("explanation").is_null())
+    else:
+        sieve.drop("no text", pl.col("words").is_null())
+    if "feature" in given:
+        sieve.drop("no feature", pl.col("feature").is_null())
+    if "explanation" in given and "feature" in given:
+        return
+    rows = sieve.rows
+    if "explanation" in given:
+        found = extract(rows["explanation"], whole=True, listener=listener)
+    else:
+        found = extract(
+            rows["words"], rows["feature"] if "feature" in given else None, listener=listener
+        )
+    sieve.drop("no sentence about a feature", found["feature"].is_null())
+    sieve.rows = sieve.rows.with_columns(found.drop_nulls())
+
+
+def _at_random(sieve: Sieve, groups: np.ndarray, seed: int) -> list[np.ndarray]:
+    users, items = numbered(sieve.rows, "user"), numbered(sieve.rows, "item")
+    chances = np.random.default_rng(seed).spawn(_RANDOM_SPLITS)
+    return [random_parts(users, items, groups, chance) for chance in chances]
+
+
+def _by_time(sieve: Sieve, groups: np.ndarray) -> list[np.ndarray]:
+    parts = time_parts(sieve.rows["moment"].to_numpy())
+    first = np.full(groups.max() + 1, parts.max())
+    np.minimum.at(first, groups, parts)
+    # Moving a late copy back to its original would put the future into training.
+    late = parts > first[groups]
+    sieve.drop("a copy of a review in an earlier part", pl.Series(late))
+    return [parts[~late]]
+
+
+def _cores(rows: pl.DataFrame, above: int) -> dict[int, dict[str, int]]:
+    """What each of some larger cores would leave."""
+    cores, rows = {}, rows["user", "item"]
+    for core in (core for core in _SUGGESTED_CORES if core > above):
+        rows = rows.filter(in_core(rows, core))
+        users, items = rows["user"].n_unique(), rows["item"].n_unique()
+        cores[core] = {"users": users, "items": items, "records": len(rows)}
+    return cores

@@ -1,0 +1,1 @@
+"""Asking a saved model for explanations and recommendations."""
