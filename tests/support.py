@@ -2,10 +2,15 @@
 
 import os
 import pickle
+import signal
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import psutil
 import torch
 
@@ -94,6 +99,36 @@ def run_command(program, *arguments, cwd, **variables):
         text=True,
         timeout=600,
     )
+
+
+@contextmanager
+def served(model, cwd, **variables):
+    """`mlflow models serve` on a free port, and a function that asks it for predictions."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    arguments = ["models", "serve", "-m", model, "--env-manager=local", f"--port={port}"]
+    environment = clean_environment(PATH=f"{BIN}:{os.environ['PATH']}", **variables)
+    with subprocess.Popen(
+        [BIN / "mlflow", *arguments], cwd=cwd, env=environment, start_new_session=True
+    ) as server:
+
+        def ask(request):
+            while True:
+                assert server.poll() is None
+                try:
+                    reply = httpx.post(
+                        f"http://127.0.0.1:{port}/invocations", json=request, timeout=120
+                    )
+                except httpx.ConnectError:
+                    time.sleep(0.2)
+                    continue
+                assert reply.is_success, reply.text
+                return reply.json()["predictions"]
+
+        try:
+            yield ask
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 def mlflow_runs(home):

@@ -25,8 +25,9 @@ def parse_times(texts: pl.Series) -> pl.Series:
         if (reading := _read_all(dated, (*days, "{} {}, %Y".format(*order)))) is not None:
             readings.append(reading)
     if not readings:
+        example = dated[0] if len(dated) else texts.drop_nulls().first()
         raise UserError(
-            f"The times, such as '{dated[0] if len(dated) else texts.first()!s}', are not all dates "
+            f"The times, such as {example!r}, are not all dates "
             "of one form. Write them as 2024-12-31 or as Unix times."
         )
     if not readings[0].arg_sort().equals(readings[-1].arg_sort()):

@@ -14,7 +14,9 @@ _CONJUNCTION = (
     r",\s|\s((?:but|because|although|though|however|while|so|which|and (?:i|it|they|the))\s)"
 )
 _EDGES = r"""^(?:[\W_]|(?:and|but|so|also|plus|however|which|because)\b)+|[^\w%")]+$"""
-_WORD = r"\w+(?:[-'/]\w{3,})*|n't|'\w+|[^\w\s]"
+# Words are those of `metrics.words`, or FMR could not find a feature in its own sentence.
+_CLITIC = "'s|'m|'ve|n't|'re|'d|'ll"
+_WORD = r"[^\s,:.;!?()]+|\S"
 
 
 def sentences_of(texts: pl.Series) -> pl.DataFrame:
@@ -50,7 +52,7 @@ class Tagger:
     def words_of(self, sentences: pl.Series) -> pl.DataFrame:
         """In order: `sentence` (its number), `word`, its Penn `tag`, and `opinion`, a flag."""
         words = (
-            pl.DataFrame({"word": sentences.str.replace_all("n't", " n't").str.extract_all(_WORD)})
+            pl.DataFrame({"word": sentences.str.replace_all(_CLITIC, " $0").str.extract_all(_WORD)})
             .with_row_index("sentence")
             .explode("word")
             .drop_nulls()

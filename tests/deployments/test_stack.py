@@ -1,5 +1,6 @@
 """`cier up` with its real servers and worker, driven as from a second terminal."""
 
+import json
 import re
 import signal
 import socket
@@ -17,7 +18,6 @@ from tests.support import (
     mlflow_runs,
     run_command,
     still_running,
-    write_published,
 )
 
 
@@ -46,7 +46,7 @@ def read_addresses(up):
 
 
 def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
-    write_published(tmp_path / "data" / "hotels", synthetic_sample(records=60), splits=(1, 2))
+    synthetic_sample(records=60).records.write_csv(tmp_path / "a.csv")
     prefect, mlflow = read_addresses(up)
 
     def query(kind):
@@ -57,12 +57,25 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         "quick-benchmark",
         "ablations",
         "grid",
+        "prepare",
         "report",
     }
-    start = ["deployment", "run", "cier/full-benchmark", "-p", "preset=smoke", "--watch"]
-    start += ["-p", 'models=["nrt"]', "-p", "splits=[1, 2]"]
-    done = run_command("prefect", *start, cwd=tmp_path, HOME=str(tmp_path / "user"))
-    assert done.returncode == 0, done.stdout + done.stderr
+
+    def run(deployment, **parameters):
+        start = ["deployment", "run", deployment, "--params", json.dumps(parameters), "--watch"]
+        done = run_command(
+            "prefect", *start, "--watch-interval=1", cwd=tmp_path, HOME=str(tmp_path / "user")
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    run("cier-prepare/prepare", source="a.csv", out="data/hotels")
+    run(
+        "cier/full-benchmark",
+        preset="smoke",
+        models=["nrt"],
+        splits=[1, 2],
+        overrides={"calibrated_judge": False},
+    )
 
     stages = [
         f"{stage} hotels · {model} · split {n}"
@@ -71,10 +84,22 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         for stage in ("train", "infer", "score")
     ]
     tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])
-    assert [task["name"] for task in tasks] == ["load hotels", "validate hotels", *stages, "report"]
+    assert [task["name"] for task in tasks] == [
+        "prepare data/hotels",
+        "validate hotels",
+        "load hotels",
+        "validate hotels",
+        *stages,
+        "report",
+    ]
 
-    parent, *children = mlflow_runs(tmp_path / ".cier")[1]
-    artifacts = {each["key"]: each["data"] for each in query("artifacts")}
+    prepared, parent, *children = mlflow_runs(tmp_path / ".cier")[1]
+    assert prepared.data.metrics["records"] == 60
+    assert prepared.data.params["data_fingerprint"] == children[0].data.params["data_fingerprint"]
+    artifacts = {
+        each["key"]: each["data"]
+        for each in sorted(query("artifacts"), key=lambda each: each["created"])
+    }
     assert f"{mlflow}/#/experiments/1/runs/{parent.info.run_id}" in artifacts["mlflow-run"]
     assert re.search(
         r"hotels, preset smoke.*\| nrt \| \*?\d\.\d+ ± ", artifacts["results"], re.DOTALL

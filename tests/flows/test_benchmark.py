@@ -19,6 +19,7 @@ from cier.report.styles import METRIC_STYLES
 from cier.training.saved import TrainedModel
 from flows.cli import main
 from flows.finished import jobs_of
+from flows.querying import open_model
 from flows.tracking import Tracker
 from tests.llm_server import completion, scripted_server
 from tests.support import (
@@ -26,11 +27,12 @@ from tests.support import (
     clean_environment,
     mlflow_runs,
     run_command,
+    served,
     still_running,
     write_published,
 )
 
-DATASET = synthetic_sample(records=100, users=12, items=10)
+DATASET = synthetic_sample(records=100, users=12, items=20)
 SMOKE = ["benchmark", "--preset", "smoke"]
 
 
@@ -181,6 +183,48 @@ def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, c
     )
     assert ratings == pytest.approx(table["predicted_rating"].to_list(), abs=1e-4)
     assert explanations == table["explanation"].to_list()
+
+
+def test_a_runs_id_finds_its_model_also_from_another_home(finished, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("CIER_HOME", str(tmp_path))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/.cier/mlflow/mlflow.db")
+    parent = mlflow_runs(folder / ".cier")[1][0].info.run_id
+    assert open_model().name == "cier"
+    assert open_model(by_model(finished)["svdpp"]["run_id"]).name == "svdpp"
+    for name in set(default_models()) - {"cier", "cier-m"}:
+        result = by_model(finished)[name]
+        row = pl.read_parquet(
+            folder / ".cier" / "runs" / result["run_id"] / "predictions.parquet"
+        ).row(0, named=True)
+        answer = open_model(parent, name).explain(row["user"], row["item"])
+        assert (answer.rating, answer.explanation) == (
+            pytest.approx(row["predicted_rating"], abs=1e-4),
+            row["explanation"],
+        )
+    with pytest.raises(UserError, match="--model: biases, item-sentence"):
+        open_model(parent, "gpt")
+
+
+def test_a_registered_model_is_served_over_http(finished, folder, tmp_path):
+    home, run_id = folder / ".cier", by_model(finished)["cier"]["run_id"]
+    client, uri = mlflow_runs(home)[0], f"sqlite:///{home}/mlflow/mlflow.db"
+    client.create_registered_model("hotels")
+    client.create_model_version("hotels", f"runs:/{run_id}/model", run_id)
+    row = pl.read_parquet(home / "runs" / run_id / "predictions.parquet").row(0, named=True)
+    with served("models:/hotels/1", tmp_path, MLFLOW_TRACKING_URI=uri) as ask:
+        pairs = [
+            {"user": row["user"], "item": row["item"]},
+            {"user": "007", "item": row["item"], "at_rating": 1},
+        ]
+        known, unknown = ask({"dataframe_records": pairs})
+        ranked = ask({"dataframe_records": [{"user": row["user"]}], "params": {"top": 2}})
+    assert known["rating"] == pytest.approx(row["predicted_rating"], abs=1e-4)
+    assert (known["explanation"], known["at_rating"]) == (row["explanation"], None)
+    assert (unknown["user"], unknown["known_user"], unknown["at_rating"]) == ("007", False, 1)
+    assert 1 <= len(ranked) <= 2
+    assert not {each["item"] for each in ranked} & set(
+        DATASET.records.filter(user=row["user"])["item"]
+    )
 
 
 def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):

@@ -67,7 +67,8 @@ def _source(file: TextIO, path: Path) -> Callable[[], _Rows]:
                     yield f"line {number}", line, None
 
     start = list(islice(lines(), 2))
-    if not start or (len(start) == 2 and not re.match(r"\s*(\[|\{\s*$)", start[0][1])):
+    is_lines = len(start) == 2 or path.suffix.lower() in (".jsonl", ".ndjson")
+    if not start or (is_lines and not re.match(r"\s*(\[|\{\s*$)", start[0][1])):
         return lines
     file.seek(0)
     try:

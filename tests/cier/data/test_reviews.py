@@ -1,0 +1,217 @@
+import bz2
+import csv
+import gzip
+import http.server
+import io
+import json
+import lzma
+import threading
+import zipfile
+from functools import partial
+
+import polars as pl
+import pyarrow
+import pytest
+import xlsxwriter
+
+from cier import files
+from cier.data.reviews import read_reviews
+from cier.data.sample import synthetic_sample
+from cier.data.times import parse_times
+from cier.errors import UserError
+from tests.support import write_published
+
+ROWS = [("007", "1e5", 5.0, 'A 12" café, wow'), ("NA", "0123", 2.5, "Bad; very")]
+OURS = ["user", "item", "rating", "text"]
+
+
+def separated(header=OURS, rows=ROWS, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows([header, *rows])
+    return text.getvalue()
+
+
+def lines(keys, **more):
+    return "\n".join(json.dumps(more | dict(zip(keys, row, strict=True))) for row in ROWS)
+
+
+def unquoted(header):
+    return "".join("\t".join(map(str, row)) + "\n" for row in [header, *ROWS])
+
+
+def zipped(**members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+CLEAN = separated()
+FRAME = pl.DataFrame(ROWS, OURS, orient="row")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="a.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_reviews(str(tmp_path / name), **options)
+
+    return read
+
+
+def rows_of(reviews):
+    return reviews.table["user", "item", "stars", "text"].rows()
+
+
+FILES = {
+    "amazon2014.json": lines(["reviewerID", "asin", "overall", "reviewText"], helpful=[0, 1]),
+    "amazon2023.jsonl": lines(["user_id", "parent_asin", "rating", "text"], asin="x", images=[{}]),
+    "yelp.json": lines(["user_id", "business_id", "stars", "text"], review_id="r"),
+    "us.tsv": unquoted(["customer_id", "product_id", "star_rating", "review_body"]),
+    "recbole.inter": unquoted(
+        ["user_id:token", "item_id:token", "rating:float", "review:token_seq"]
+    ),
+    "lines.txt": lines(OURS),
+    "array.json": json.dumps(FRAME.to_dicts(), indent=2),
+    "wrapped.json": json.dumps({"count": 2, "reviews": FRAME.to_dicts()}),
+    "lists.json": json.dumps(FRAME.to_dict(as_series=False)),
+    "pandas.json": FRAME.to_pandas().to_json(),
+    "split.json": FRAME.to_pandas().to_json(orient="split"),
+    "titled.CSV": "\ufeffReviews, 2024\n\n"
+    + separated(["User ID", "ITEM", " Stars", "Review Text"]),
+    "gaps.csv": CLEAN.replace("\r\n", "\r\n,,,\r\n\r\n"),
+    "joined.csv": separated(rows=ROWS[:1]) + separated(rows=ROWS[1:]),
+    "european.csv": separated(delimiter=";").replace("2.5", "2,5"),
+    "worded.csv": CLEAN.replace("5.0", "5.0 out of 5 stars").replace("2.5", "2.5/5"),
+    "unicode.txt": separated(delimiter="\t").encode("utf-16"),
+    "a.csv.gz": gzip.compress(CLEAN.encode()),
+    "a.csv.bz2": bz2.compress(CLEAN.encode()),
+    "a.jsonl.xz": lzma.compress(lines(OURS).encode()),
+    "a.csv.zst": pyarrow.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "a.zip": zipped(**{"in/a.csv": CLEAN, "__MACOSX/in/._a.csv": "x", "in/.DS_Store": "x"}),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_gives_the_same_rows(read, name):
+    assert rows_of(read(FILES[name], name)) == ROWS
+
+
+def test_parquet_workbooks_and_the_published_layout(tmp_path):
+    FRAME.write_parquet(tmp_path / "a.parquet")
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["Reviews"], OURS, *ROWS, (12, 9780140449136, 1, "x")]):
+            sheet.write_row(number, 0, row)
+    assert rows_of(read_reviews(str(tmp_path / "a.parquet"))) == ROWS
+    assert rows_of(read_reviews(str(tmp_path / "a.xlsx"))) == [
+        *ROWS,
+        ("12", "9780140449136", 1, "x"),
+    ]
+
+    dataset = synthetic_sample(records=20)
+    table = read_reviews(str(write_published(tmp_path / "hotels", dataset))).table
+    assert table["user", "item", "stars", "explanation", "feature"].rows() == dataset.records.rows()
+
+
+def test_columns_can_be_named_or_left_out(read):
+    text = separated(["Guest", "user", "Note", "Feature"])
+    with pytest.raises(
+        UserError, match=r"columns are: Guest, user, Note, Feature.*--columns item="
+    ):
+        read(text)
+    chosen = {"user": "guest", "item": "user", "rating": "Note", "text": "Feature"}
+    reviews = read(text, columns=chosen)
+    assert (rows_of(reviews), reviews.table["feature"].count()) == (ROWS, 0)
+    assert "time" not in read("user,item,rating,text,date\na,b,1,c,d", columns={"time": ""}).columns
+
+
+@pytest.mark.parametrize(
+    ("scale", "given", "stars"),
+    [((0, 10), (0, 7.5), (1, 4)), ((1, 10), (10, "1/10"), (5, 1)), ((6, 1), (1, 6), (5, 1))],
+)
+def test_another_scale_is_refused_until_it_is_stated(read, scale, given, stars):
+    text = separated(rows=[("u", "i", rating, "x") for rating in given])
+    with pytest.raises(UserError, match=r"not the scale 1 to 5: line \d has .*--scale="):
+        read(text)
+    assert tuple(read(text, scale=scale).table["stars"]) == stars
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.csv", "a;b\n1;2", {}, "Its columns are: a, b"),
+        ("a.csv", separated(rows=[]), {}, "has no rows"),
+        ("a.csv", CLEAN, {"columns": {"stars": "x"}}, "--columns has no 'stars'"),
+        ("a.csv", CLEAN, {"columns": {"time": "When"}}, r"no column for: time \(When\)"),
+        ("a.csv", CLEAN, {"scale": (3, 3)}, "two different numbers"),
+        ("a.csv", CLEAN, {"scale": (0, 4)}, "not the scale 0 to 4"),
+        ("a.csv", CLEAN.replace("2.5", "2/10"), {}, "from 2 to 10"),
+        ("a.csv", CLEAN, {"encoding": "rot13"}, "no encoding"),
+        ("a.csv", CLEAN.encode("cp1252"), {}, "--encoding cp1252"),
+        ("a.csv", CLEAN + "a,b,3,good, cheap\n", {}, "line 4: the header has 4 fields"),
+        ("a.json", json.dumps(FRAME.to_dicts())[:-9], {}, "not valid JSON"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], {}, "a.csv.gz could not be unpacked"),
+        ("a.csv.gz", gzip.compress(b"a,b"), {}, "a.csv.gz has no column"),
+        ("a.zip", zipped(a="", b=""), {}, "must hold one file, and has: a, b"),
+    ],
+)
+def test_a_mistake_is_named(read, name, content, options, message):
+    with pytest.raises(UserError, match=message):
+        read(content, name, **options)
+
+
+def test_a_named_encoding_and_half_an_emoji_lose_nothing(read):
+    assert rows_of(read(CLEAN.encode("cp1252"), encoding="cp1252")) == ROWS
+    cut = '{"user": 1, "item": 2, "rating": 3, "text": "nice \\ud83d"}'
+    assert rows_of(read(cut, "a.json")) == [("1", "2", 3, "nice \ufffd")]
+
+
+def test_what_unpacks_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2000)
+    with pytest.raises(UserError, match=r"a\.csv\.gz is over the limit"):
+        read(gzip.compress(b"\n" * 5000), "a.csv.gz")
+
+
+def test_a_url_is_downloaded_and_its_secrets_are_not_shown(tmp_path):
+    (tmp_path / "a b.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        root = f"http://me:hunter2@127.0.0.1:{server.server_port}"
+        try:
+            assert rows_of(read_reviews(f"{root}/a%20b.csv.gz?key=hunter2")) == ROWS
+            for path, message in (("b.csv", "answered 404"), ("", "a web page")):
+                with pytest.raises(UserError, match=message) as refusal:
+                    read_reviews(f"{root}/{path}?key=hunter2")
+                assert "hunter2" not in str(refusal.value)
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    "ascending",
+    [
+        ["999999999", "1393545600"],
+        ["2013-12-31", "2014-01-02 08:00:00", "2014-01-02T09:30:00Z", "2014-01-02T08:45:00-02:00"],
+        ["31/01/2014", "01/02/2014"],
+        ["12/31/13", "1/2/14 9:05"],
+        ["12 30, 2013", "02 1, 2014"],
+        ["May 5, 2013", "April 1, 2014"],
+        ["31.12.2013", "02.01.2014"],
+    ],
+)
+def test_times_sort_as_they_happened(ascending):
+    times = parse_times(pl.Series([*ascending, None, "n/a"])).to_list()
+    assert times[-2:] == [None, None]
+    assert times[:-2] == sorted(set(times[:-2]))
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [(["01/02/2024", "02/01/2024"], "day or with the month"), (["May"], "May")],
+)
+def test_times_that_are_unclear_are_refused(times, message):
+    with pytest.raises(UserError, match=message):
+        parse_times(pl.Series(times))
