@@ -49,6 +49,11 @@ deployments:
     entrypoint: flows.preparing.prepare
     work_pool: *work_pool
 
+  - name: sentiment-cf
+    description: The second paper's study, with its controls, on a file or URL of reviews.
+    entrypoint: flows.sentiment_cf.sentiment_cf
+    work_pool: *work_pool
+
   - name: report
     description: The tables, tests and plots of finished runs, and of anyone's predictions.
     entrypoint: flows.reporting.report

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 import torch
 
-from cier.data.dataset import RECORDS, Dataset, Part
+from cier.data.dataset import Dataset, Part
 from cier.data.predictions import FORCED_COLUMNS
 from cier.errors import UserError
 from cier.files import staged
@@ -63,8 +63,7 @@ class Job:
             self._trained, measures = self._fit(runtime, listener)
         with staged(self.folder / "model") as temporary:
             self._trained.save(temporary)
-            pairs = pl.read_parquet(self.dataset / RECORDS, columns=["user", "item"], glob=False)
-            pairs.write_parquet(temporary / SEEN)
+            Dataset.open(self.dataset).reviewed.write_parquet(temporary / SEEN)
         return Outcome(self.folder / "model", measures, self._trained.model.provenance())
 
     def infer(self, listener: Listener = ignore) -> Outcome:

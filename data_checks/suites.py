@@ -6,7 +6,7 @@ import polars as pl
 from great_expectations import expectations as gxe
 from great_expectations.expectations import Expectation
 
-from cier.data.dataset import PARTS, RECORD_COLUMNS, Dataset
+from cier.data.dataset import FILLED, PARTS, Dataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,14 +17,14 @@ class Suite:
     stops_run: bool = True
 
 
-def record_suites(dataset: Dataset) -> list[Suite]:
-    records = dataset.records.select(RECORD_COLUMNS.names()).with_row_index("row")
+def record_suites(table: pl.DataFrame) -> list[Suite]:
+    records = table.with_row_index("row")
     required: dict[str, Expectation] = {
         "ratings are from 1 to 5": gxe.ExpectColumnValuesToBeBetween(
             column="rating", min_value=1, max_value=5
         )
     }
-    for column in RECORD_COLUMNS:
+    for column in table.columns:
         required[f"no {column} is missing"] = gxe.ExpectColumnValuesToNotBeNull(column=column)
         if column != "rating":
             required[f"no {column} is empty"] = gxe.ExpectColumnValuesToNotBeInSet(
@@ -64,7 +64,14 @@ def split_suites(dataset: Dataset, split: int) -> list[Suite]:
         "held-out pairs are not also training pairs": _is_true("pair_is_new"),
     }
     name = f"split {split}"
-    return [Suite(name, listed, required), Suite(name, held_out, findings, stops_run=False)]
+    suites = [Suite(name, listed, required), Suite(name, held_out, findings, stops_run=False)]
+    if FILLED in dataset.records:
+        truths = in_range.filter(pl.col("part") != "train")
+        truths = truths.with_columns(is_given=~dataset.records[FILLED].gather(truths["row"]))
+        suites.append(
+            Suite(name, truths, {"held-out ratings were not filled in": _is_true("is_given")})
+        )
+    return suites
 
 
 def _is_true(column: str) -> Expectation:

@@ -1,6 +1,6 @@
 """Running the suites."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import great_expectations as gx
@@ -11,7 +11,7 @@ from great_expectations.data_context.types.base import (
     ProgressBarsConfig,
 )
 
-from cier.data.dataset import Dataset
+from cier.data.dataset import RECORD_COLUMNS, Dataset
 from data_checks.results import Check, Validation
 from data_checks.suites import Suite, record_suites, split_suites
 
@@ -20,6 +20,14 @@ _EXAMPLES = 5
 
 def validate(dataset: Dataset, splits: Sequence[int] = ()) -> Validation:
     """Check the records and the given splits, or all of them."""
+    return _validate(dataset.name, _suites(dataset, splits))
+
+
+def validate_interactions(name: str, table: pl.DataFrame) -> Validation:
+    return _validate(name, record_suites(table["user", "item", "rating"]))
+
+
+def _validate(name: str, suites: Iterable[Suite]) -> Validation:
     config = DataContextConfig(
         store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         progress_bars=ProgressBarsConfig(globally=False),
@@ -27,12 +35,12 @@ def validate(dataset: Dataset, splits: Sequence[int] = ()) -> Validation:
     )
     source = gx.get_context(config, mode="ephemeral").data_sources.add_pandas("cier")
     batches = source.add_dataframe_asset("table").add_batch_definition_whole_dataframe("whole")
-    checks = [check for suite in _suites(dataset, splits) for check in _run(suite, batches)]
-    return Validation(dataset.name, checks)
+    checks = [check for suite in suites for check in _run(suite, batches)]
+    return Validation(name, checks)
 
 
 def _suites(dataset: Dataset, splits: Sequence[int]) -> Iterator[Suite]:
-    yield from record_suites(dataset)
+    yield from record_suites(dataset.records.select(RECORD_COLUMNS.names()))
     # A dataset without splits fails as one whose first split is empty.
     for split in splits or dataset.split_numbers or [1]:
         yield from split_suites(dataset, split)

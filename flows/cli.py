@@ -9,11 +9,16 @@ from pathlib import Path
 from cier import __version__
 from cier.errors import UserError
 from cier.querying.answer import DEFAULT_TOP
+from cier.sentiment import DEFAULT_FILLER, ROWS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(arguments))
-    name = "_".join(options.pop(key) for key in ("command", "step") if key in options)
+    options = vars(
+        _parser().parse_args(_attached(sys.argv[1:] if arguments is None else arguments))
+    )
+    name = "_".join(options.pop(key) for key in ("command", "step") if key in options).replace(
+        "-", "_"
+    )
     if llm := {key[4:]: options.pop(key) for key in list(options) if key.startswith("llm_")}:
         options["llm"] = {key: value for key, value in llm.items() if value is not None}
     try:
@@ -27,6 +32,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("cier: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _attached(arguments: Sequence[str]) -> list[str]:
+    """Yelp's IDs and some scales start with a dash, which argparse would take for an option."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined[-1:] in (["--user"], ["--item"], ["--scale"]) and not re.fullmatch(
+            "--[a-z]+(=.*)?", argument
+        ):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -94,6 +112,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--metric", default="", metavar="KEY", help="what chooses; default: rougeL, or else rmse")
     _add_training_arguments(added, splits="1")
 
+    added = command("sentiment-cf", "fill hidden ratings in from text, train ALS, and rank")
+    _add_source_arguments(added)
+    add = added.add_argument
+    add("--models", type=_names, default=[], metavar="A,B", help=f"default: {', '.join(ROWS)}")
+    add("--published", action="store_true", help="also score on training rows, as the paper did")
+    add("--seed", type=int, default=0, metavar="N", help="the first of the seeds; default: 0")
+    _add_preset_arguments(added)
+
     added = command("report", "rebuild the tables and plots from finished runs")
     _add_llm_arguments(added)
     add = added.add_argument
@@ -144,6 +170,14 @@ def _add_prepare_arguments(command: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="of the random splits; default: 0")
     add("--overwrite", action="store_true", help="replace a dataset that is already there")
+    add(
+        "--fill-ratings",
+        nargs="?",
+        const=DEFAULT_FILLER,
+        metavar="CLASSIFIER",
+        help=f"rate unrated reviews from their text, for training only; default: {DEFAULT_FILLER}",
+    )
+    _add_preset_arguments(command)
 
 
 def _add_source_arguments(command: argparse.ArgumentParser) -> None:
@@ -172,6 +206,12 @@ def _add_training_arguments(command: argparse.ArgumentParser, splits: str) -> No
     add = command.add_argument
     add("datasets", nargs="*", metavar="DATASET", help="default: the built-in synthetic sample")
     add("--splits", type=_numbers, default=[], metavar="1,2", help=f"default: {splits}")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    _add_preset_arguments(command)
+
+
+def _add_preset_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add(
         "--preset",
         type=str.lower,
@@ -179,7 +219,6 @@ def _add_training_arguments(command: argparse.ArgumentParser, splits: str) -> No
         default="auto",
         help="default: auto, which is paper where a GPU can hold it and small otherwise",
     )
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add(
         "--set",
         dest="overrides",

@@ -26,9 +26,21 @@ if TYPE_CHECKING:
     from cier.report.build import Report
 
 
-def prepare(source: str, out: Path, as_json: bool, **options: Any) -> None:
+def prepare(
+    source: str,
+    out: Path,
+    fill_ratings: str | None,
+    preset: str,
+    overrides: list[tuple[str, str]],
+    as_json: bool,
+    **options: Any,
+) -> None:
     from cier.preparing.prepare import prepare as make_dataset
 
+    if fill_ratings or overrides or preset != "auto":
+        from flows.study_plan import make_filler
+
+        options["fill_ratings"] = make_filler(fill_ratings, preset, dict(overrides))
     with showing_progress(out.name) as show:
         prepared = make_dataset(source, out, listener=show, **options)
     from data_checks.validate import validate as run_checks
@@ -110,6 +122,32 @@ def grid(
     search = make_search(model, tried, metric, preset, seed, settings)
     arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings
     _run_and_print("flows.grid:grid", arguments, as_json, [search.model])
+
+
+def sentiment_cf(
+    source: str,
+    models: list[str],
+    preset: str,
+    seed: int,
+    overrides: list[tuple[str, str]],
+    published: bool,
+    columns: dict[str, str] | None,
+    scale: tuple[float, float] | None,
+    encoding: str | None,
+    min_core: int | None,
+    as_json: bool,
+) -> None:
+    from cier.data.fetch import is_url
+    from cier.data.reviews import file_of
+    from cier.files import checked
+    from flows.study_plan import make_study_plan
+
+    if not is_url(source):
+        checked(Path(file_of(source)).expanduser())
+    plan = make_study_plan(models, preset, seed, dict(overrides))
+    reading = columns or {}, list(scale or ()), encoding or "", min_core or 1
+    arguments = source, models, preset, seed, dict(overrides), published, *reading
+    _run_and_print("flows.sentiment_cf:sentiment_cf", arguments, as_json, plan.asked)
 
 
 def report(runs: list[str], add: list[str], as_json: bool, llm: dict[str, Any]) -> None:
@@ -218,7 +256,7 @@ def _run_and_print(
         say("")
         print_tables(finished.brief_tables, Console())
         say("To browse and compare runs in MLflow: cier up")
-        if models:
+        if name == "flows.benchmark:benchmark":
             say("To ask this run's model: cier recommend --user USER")
     if failure:
         raise failure

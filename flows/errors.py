@@ -1,5 +1,6 @@
 """The failure of a run that still has results."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cier.errors import UserError
@@ -10,3 +11,12 @@ class JobsFailed(UserError):
         """`report` is that of the jobs that finished."""
         super().__init__(message)
         self.report = report
+
+    @classmethod
+    def of(cls, failures: Sequence[str], report: Any) -> "JobsFailed":
+        count, first_line = len(failures), failures[0].partition("\n")[0]
+        return cls(
+            f"{count} job{'s' * (count > 1)} failed; the others are in the report and in "
+            f"MLflow. The first was {first_line}",
+            report,
+        )

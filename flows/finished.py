@@ -31,6 +31,7 @@ _UNLOGGED_BY_THE_FIRST_RELEASE = {
 class Jobs:
     results: list[Result]
     tables: list[Table]  # of the jobs that failed, and of any grid
+    sentiment: list[Result]  # the jobs of `cier sentiment-cf`
 
 
 def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
@@ -57,7 +58,8 @@ def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
     )
     if rows := [[job.info.run_name, _cause(job)] for job in jobs if job.info.status != "FINISHED"]:
         tables.insert(0, Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures"))
-    return Jobs(results, tables)
+    sentiment = [_result(job) for job in finished if "study" in job.data.params]
+    return Jobs(results, tables, sentiment)
 
 
 def saved_model(tracker: Tracker, run: str | None, model: str | None) -> tuple[Path, Path | None]:
@@ -73,7 +75,11 @@ def saved_model(tracker: Tracker, run: str | None, model: str | None) -> tuple[P
         for job in jobs
         if job.info.status == "FINISHED" and (is_job or "test_rows" in job.data.metrics)
     ]
-    jobs = [job for job in jobs if "data_fingerprint" in job.data.params]
+    jobs = [
+        job
+        for job in jobs
+        if "data_fingerprint" in job.data.params and "study" not in job.data.params
+    ]
     names = list(dict.fromkeys(job.data.params["model"] for job in reversed(jobs)))
     if not names:
         raise UserError(f"The run {named.info.run_id} has no finished model. Give another run.")

@@ -35,18 +35,14 @@ class Plan:
     configs: dict[str, ModelConfig]  # by name: the floors and the models asked for
 
     def shared_parameters(self) -> dict[str, Any]:
-        runtime = self.runtime.model_dump()
-        if self.runtime.engine != "deepspeed":
-            runtime["zero_stage"] = 0
         overrides = ", ".join(f"{key}={value}" for key, value in self.overrides.items())
         chosen = {"preset": self.preset, "seed": self.seed, "overrides": overrides}
-        return chosen | self.protocol.model_dump() | runtime
+        return chosen | self.protocol.model_dump() | self.runtime.as_parameters()
 
 
 def make_plan(models: Sequence[str], preset: str, seed: int, overrides: Mapping[str, Any]) -> Plan:
     """A key is a shared setting, a setting of each model that has it, or `model.setting`."""
-    if not 0 <= seed < 2**63:
-        raise UserError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
+    check_seed(seed)
     runtime = overridden(Runtime(), overrides).resolved()
     reason = "as asked"
     if preset == "auto":
@@ -61,13 +57,7 @@ def make_plan(models: Sequence[str], preset: str, seed: int, overrides: Mapping[
     refuse_unknown(overrides, known)
 
     def settings(name: str) -> dict[str, Any]:
-        own = {
-            key.removeprefix(prefix): value
-            for prefix in _prefixes(name)
-            for key, value in overrides.items()
-            if key.startswith(prefix)
-        }
-        return own | dict(variant(name).settings)
+        return prefixed(overrides, _prefixes(name)) | dict(variant(name).settings)
 
     return Plan(
         preset,
@@ -81,13 +71,26 @@ def make_plan(models: Sequence[str], preset: str, seed: int, overrides: Mapping[
     )
 
 
-def refuse_unknown(keys: Iterable[str], known: set[str]) -> None:
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise UserError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
+
+
+def prefixed(overrides: Mapping[str, Any], prefixes: Iterable[str]) -> dict[str, Any]:
+    """The keys with these prefixes, without them. A later prefix wins."""
+    return {
+        key.removeprefix(prefix): value
+        for prefix in prefixes
+        for key, value in overrides.items()
+        if key.startswith(prefix)
+    }
+
+
+def refuse_unknown(keys: Iterable[str], known: set[str], page: str = "docs/settings.md") -> None:
     for key in keys:
         if key not in known:
             close = get_close_matches(key, known, n=1)
-            hint = (
-                f"Did you mean '{close[0]}'?" if close else "They are listed in docs/settings.md."
-            )
+            hint = f"Did you mean '{close[0]}'?" if close else f"They are listed in {page}."
             raise UserError(f"There is no setting named '{key}' to change in this run. {hint}")
 
 

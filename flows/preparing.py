@@ -8,12 +8,15 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from cier.data.fetch import public_name
-from cier.errors import UserError
+from cier.data.reviews import as_scale
 from cier.preparing import prepare as library
 from cier.preparing.summary import Prepared
 from cier.report.render import markdown
-from flows.display import announce, showing_progress
+from flows.display import showing_progress
+from flows.plan import Preset
 from flows.reporting import parent_run
+from flows.study_plan import make_filler
+from flows.tasks import gate
 from flows.tracking import Run, Tracker
 
 
@@ -28,6 +31,9 @@ def prepare(
     split: library.Split = "random",
     seed: int = 0,
     overwrite: bool = False,
+    fill_ratings: str = "",
+    preset: Preset = "auto",
+    overrides: dict[str, Any] = {},  # noqa: B006
 ) -> str:
     """Make a dataset from a file of reviews, and check it.
 
@@ -41,12 +47,14 @@ def prepare(
         split: Five random splits, or one by time.
         seed: Of the random splits.
         overwrite: Replace a dataset that is already there.
+        fill_ratings: A classifier to rate unrated reviews with, such as sent-roberta.
+        preset: Of that classifier.
+        overrides: Its settings, such as {"epochs": 3}.
     """
-    if len(scale) not in (0, 2):
-        raise UserError("scale needs two numbers: the worst rating, then the best.")
+    filler = make_filler(fill_ratings, preset, overrides)
     options = {
         "columns": columns,
-        "scale": tuple(scale) or None,
+        "scale": as_scale(scale),
         "encoding": encoding or None,
         "min_core": min_core,
         "split": split,
@@ -54,7 +62,9 @@ def prepare(
     }
     with parent_run(Tracker(), f"prepare {Path(out).name}") as run:
         run.log_parameters({"source": public_name(source), "out": out, **options})
-        prepared = _prepare(source, out, options | {"overwrite": overwrite}, run)
+        prepared = _prepare(
+            source, out, options | {"overwrite": overwrite, "fill_ratings": filler}, run
+        )
         _validate(prepared, run)
     return str(prepared.folder)
 
@@ -74,8 +84,4 @@ def _prepare(source: str, out: str, options: dict[str, Any], run: Run) -> Prepar
 def _validate(prepared: Prepared, run: Run) -> None:
     from data_checks.validate import validate
 
-    validation = validate(prepared.dataset)
-    run.log_json("validation.json", validation.as_json())
-    if validation.failures:
-        raise UserError(validation.describe())
-    announce(validation.describe())
+    gate(validate(prepared.dataset), run, "validation.json")

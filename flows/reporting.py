@@ -36,7 +36,9 @@ def parent_run(tracker: Tracker, name: str) -> Iterator[Run]:
 
 @task(task_run_name="report", cache_policy=NO_CACHE)
 def publish(jobs: Jobs, parent: Run) -> Report:
-    built = build_report([result.with_labels() for result in jobs.results], jobs.tables)
+    built = build_report(
+        [result.with_labels() for result in jobs.results], jobs.tables, jobs.sentiment
+    )
     folder = home("reports") / parent.id
     built.save(folder)
     parent.log_contents(folder)
@@ -63,7 +65,7 @@ def report(
     """
     files, tracker = named_files(add), Tracker()
     jobs = jobs_of(tracker, runs)
-    if not jobs.results:
+    if not jobs.results and not jobs.sentiment:
         raise UserError("These runs have no job that finished on test rows. Choose others.")
     with parent_run(tracker, "report") as parent:
         parent.log_parameters({"runs": runs or "latest", "add": add})

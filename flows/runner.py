@@ -134,12 +134,7 @@ class Runner:
         """Of the jobs that finished. If any failed, the report comes inside `JobsFailed`."""
         report = publish(jobs_of(self.tracker, [self.parent.id]), self.parent)
         if self._failures:
-            count, first_line = len(self._failures), self._failures[0].partition("\n")[0]
-            raise JobsFailed(
-                f"{count} job{'s' * (count > 1)} failed; the others are in the report and in "
-                f"MLflow. The first was {first_line}",
-                report,
-            )
+            raise JobsFailed.of(self._failures, report)
         return report
 
     def _fail(self, message: str) -> None:

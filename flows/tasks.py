@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+from zlib import crc32
 
 import polars as pl
 from filelock import FileLock
@@ -29,6 +30,7 @@ from flows.worker import Worker
 
 if TYPE_CHECKING:
     from cier.job import Job, Outcome
+    from cier.sentiment.job import ClassifierJob
 
 # MLflow's UI loads a table whole. Every row is in predictions.parquet.
 _PREVIEW_ROWS = 1_000
@@ -53,6 +55,8 @@ def load(source: str, name: str) -> StoredDataset:
     """Keep a copy, so that a change to the source cannot reach a run that has begun."""
     dataset = load_dataset(source)
     folder = home("datasets") / dataset.fingerprint[:16]
+    if dataset.dropped is not None:  # they are not in the fingerprint
+        folder = folder.with_name(f"{folder.name}-{crc32(dataset.dropped.write_csv().encode()):x}")
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             dataset.save(folder)
@@ -71,17 +75,21 @@ def validate(dataset: StoredDataset, splits: Sequence[int], parent: Run) -> Vali
             f"{', '.join(map(str, dataset.splits))}."
         )
     validation = Validation(dataset.name, run_checks(Dataset.open(dataset.folder), splits).checks)
-    parent.log_json(f"validation/{dataset.folder.name}.json", validation.as_json())
+    gate(validation, parent, f"validation/{dataset.folder.name}.json")
+    return validation
+
+
+def gate(validation: Validation, run: Run, artifact: str) -> None:
+    run.log_json(artifact, validation.as_json())
     if validation.failures:
         raise UserError(validation.describe())
     announce(validation.describe())
-    return validation
 
 
 @task(task_run_name="train {label}", cache_policy=NO_CACHE)
 def train(label: str, job: "Job", worker: Worker, run: Run, reused: "Outcome | None") -> "Outcome":
     """`reused` is the training that gave the job's `weights_from`; its cost stands."""
-    outcome = _run_stage("train", label, job, worker, run)
+    outcome = run_stage("train", label, job, worker, run)
     add_mlflow_files(outcome.path, run.id)
     run.log_path(outcome.path)
     outcome = replace(outcome, measures=reused.measures) if reused else outcome
@@ -91,7 +99,7 @@ def train(label: str, job: "Job", worker: Worker, run: Run, reused: "Outcome | N
 
 @task(task_run_name="infer {label}", cache_policy=NO_CACHE)
 def infer(label: str, job: "Job", worker: Worker, run: Run, training: "Outcome") -> Path:
-    outcome = _run_stage("infer", label, job, worker, run)
+    outcome = run_stage("infer", label, job, worker, run)
     run.log_path(outcome.path)
     peaks = {k: v for k, v in training.measures.items() if k.startswith("peak_")}
     run.log_metrics({k: max(v, peaks.get(k, v)) for k, v in outcome.measures.items()})
@@ -102,8 +110,12 @@ def infer(label: str, job: "Job", worker: Worker, run: Run, training: "Outcome")
     return outcome.path
 
 
-def _run_stage(
-    stage: Literal["train", "infer"], label: str, job: "Job", worker: Worker, run: Run
+def run_stage(
+    stage: Literal["train", "infer"],
+    label: str,
+    job: "Job | ClassifierJob",
+    worker: Worker,
+    run: Run,
 ) -> "Outcome":
     with showing_progress(label, get_run_logger().info) as show:
 

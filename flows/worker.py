@@ -24,6 +24,7 @@ from cier.progress import Listener, Progress
 
 if TYPE_CHECKING:
     from cier.job import Job, Outcome
+    from cier.sentiment.job import ClassifierJob
     from cier.training.runtime import Runtime
 
 # glibc returns each large freed tensor to the kernel, and faulting the pages in again costs a tenth
@@ -38,7 +39,9 @@ class Worker:
         self.log, self._runtime = log, runtime
         self._start()
 
-    def run(self, job: "Job", stage: Literal["train", "infer"], listener: Listener) -> "Outcome":
+    def run(
+        self, job: "Job | ClassifierJob", stage: Literal["train", "infer"], listener: Listener
+    ) -> "Outcome":
         if self._process.poll() is not None:
             self._start()
         try:

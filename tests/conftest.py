@@ -91,3 +91,23 @@ def backbones(tmp_path_factory):
 @pytest.fixture(params=["smollm2", "gpt2", "sentencepiece"])
 def backbone(request, backbones):
     return backbones[request.param]
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    """Folders of a tiny random BERT and RoBERTa, each with its real tokenizer."""
+    import torch
+    from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3}
+    sources = {"bert": "google-bert/bert-base-cased", "roberta": "FacebookAI/roberta-base"}
+    folders = {}
+    for kind, source in sources.items():
+        folders[kind] = str(tmp_path_factory.mktemp(kind))
+        AutoTokenizer.from_pretrained(source).save_pretrained(folders[kind])
+        config = AutoConfig.from_pretrained(
+            source, num_attention_heads=2, initializer_range=0.15, **shape
+        )
+        torch.manual_seed(0)
+        AutoModelForMaskedLM.from_config(config).save_pretrained(folders[kind])
+    return folders

@@ -15,6 +15,7 @@ from cier.files import checked, read_manifest, staged, write_json
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 RECORDS = "records.parquet"
+DROPPED = "dropped.parquet"
 SPLITS = "splits.parquet"
 
 Part = Literal["train", "validation", "test"]
@@ -29,6 +30,9 @@ RECORD_COLUMNS = pl.Schema(
         "feature": pl.String(),
     }
 )
+_PAIR_COLUMNS = pl.Schema({"user": pl.String(), "item": pl.String()})
+# A further column, where a classifier gave some of the ratings.
+FILLED = "rating_filled"
 SPLIT_COLUMNS = pl.Schema({"split": pl.Int32(), "part": pl.Enum(PARTS), "row": pl.Int64()})
 
 
@@ -40,6 +44,8 @@ class Dataset:
     records: pl.DataFrame  # RECORD_COLUMNS, and perhaps others, which training does not read
     splits: pl.DataFrame  # SPLIT_COLUMNS; `row` counts the records from 0
     synthetic: bool = False
+    # The source's rows that made no record, with at least `user` and `item`.
+    dropped: pl.DataFrame | None = None
 
     @property
     def split_numbers(self) -> list[int]:
@@ -55,6 +61,12 @@ class Dataset:
             f"{name}s": self.records[name].n_unique() for name in ("user", "item", "feature")
         }
         return distinct | {"records": len(self.records)}
+
+    @property
+    def reviewed(self) -> pl.DataFrame:
+        """Each user and item that have a review, whether or not it made a record."""
+        tables = [self.records] if self.dropped is None else [self.records, self.dropped]
+        return pl.concat(table["user", "item"] for table in tables).drop_nulls()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -72,6 +84,8 @@ class Dataset:
             write_json(temporary / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
             self.records.write_parquet(temporary / RECORDS)
             self.splits.write_parquet(temporary / SPLITS)
+            if self.dropped is not None:
+                self.dropped.write_parquet(temporary / DROPPED)
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
@@ -82,6 +96,9 @@ class Dataset:
                 _read_table(folder / RECORDS, RECORD_COLUMNS),
                 _read_table(folder / SPLITS, SPLIT_COLUMNS),
                 manifest["synthetic"],
+                _read_table(folder / DROPPED, _PAIR_COLUMNS)
+                if (folder / DROPPED).exists()
+                else None,
             )
         except (KeyError, pl.exceptions.PolarsError) as error:
             raise UserError(f"The dataset in {folder} is damaged: {error}") from error
@@ -94,4 +111,6 @@ def split_part(split: int, part: Part, rows: list[int] | pl.Series) -> pl.DataFr
 
 
 def _read_table(path: Path, columns: pl.Schema) -> pl.DataFrame:
-    return pl.read_parquet(checked(path), glob=False).select(columns.names()).cast(columns)
+    table = pl.scan_parquet(checked(path), glob=False)
+    marks = pl.selectors.by_name(FILLED, require_all=False)
+    return table.select(*columns, marks).collect().cast(columns)

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -39,26 +40,27 @@ def _open_zip(path: Path) -> Any:
         return archive.open(names[0])
 
 
-_UNPACKERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": _open_zstd,
-    ".zip": _open_zip,
+_UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": _open_zstd,
+    b"PK": _open_zip,
 }
 
 
 def is_url(source: str) -> bool:
-    return source.lower().startswith(("http://", "https://"))
+    return source.strip().lower().startswith(("http://", "https://"))
 
 
 def public_name(source: str) -> str:
     """A URL's user, password and query can be secrets, so they are neither shown nor stored."""
-    if not is_url(source):
+    scheme, is_address, rest = source.strip().partition("://")
+    if not is_address:
         return source
-    scheme, _, rest = source.partition("://")
-    host, slash, path = rest.partition("#")[0].partition("?")[0].partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    # A password may hold any mark, and a query an @.
+    rest = re.sub(r"^[^/?#]*@|^[^/?#:]*:(?![0-9]+(?:[/?#]|$)).*@", "", rest)
+    return f"{scheme}://{re.split('[?#]', rest)[0]}"
 
 
 @contextmanager
@@ -68,10 +70,21 @@ def fetched(source: str, listener: Listener = ignore) -> Iterator[Path]:
         try:
             if is_url(source):
                 path = _download(source, Path(scratch) / "download", listener)
+            elif "://" in source:
+                raise UserError(
+                    f"Only http and https are read. Download {public_name(source)} first."
+                )
             else:
                 path = checked(Path(source).expanduser())
-            if path.suffix.lower() in _UNPACKERS:
-                path = _unpack(path, Path(scratch) / "unpacked")
+            with path.open("rb") as file:
+                start = file.read(6)
+            # By content, since browsers and servers pack and unpack without renaming. A workbook
+            # is a zip file too, so that alone goes by name.
+            unpacker = next(
+                (each for mark, each in _UNPACKERS.items() if start.startswith(mark)), None
+            )
+            if unpacker and (unpacker is not _open_zip or path.suffix.lower() == ".zip"):
+                path = _unpack(path, unpacker, Path(scratch) / "unpacked")
             if path.suffix.lower() in (".tar", ".tgz", ".7z", ".rar"):
                 raise UserError(f"{path} is an archive. Unpack it, and give the file of reviews.")
             yield path
@@ -94,9 +107,6 @@ def _download(url: str, folder: Path, listener: Listener) -> Path:
             size = int(reply.headers.get("content-length", 0))
             check_size(size, public_name(url))
             name = PurePosixPath(unquote(urlsplit(url).path)).name[-100:].lstrip(".") or "reviews"
-            # Some servers label a .gz file as encoded, and httpx then unpacks it.
-            if reply.headers.get("content-encoding") == "gzip":
-                name = name.removesuffix(".gz")
 
             def blocks() -> Iterator[bytes]:
                 for block in reply.iter_bytes(_BLOCK_BYTES):
@@ -113,10 +123,12 @@ def _download(url: str, folder: Path, listener: Listener) -> Path:
         ) from None
 
 
-def _unpack(path: Path, folder: Path) -> Path:
+def _unpack(path: Path, unpacker: Callable[[Path], Any], folder: Path) -> Path:
     try:
-        with _UNPACKERS[path.suffix.lower()](path) as packed:
-            name = PurePosixPath(packed.name).name if path.suffix.lower() == ".zip" else path.stem
+        with unpacker(path) as packed:
+            name = re.sub(r"(?i)(?<=.)\.(gz|bz2|xz|zst)$", "", path.name)
+            if unpacker is _open_zip:
+                name = PurePosixPath(packed.name).name
             return _write(iter(partial(packed.read, _BLOCK_BYTES), b""), folder / name)
     # zipfile raises RuntimeError for a password or a method that it lacks.
     except (

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import polars as pl
 
-from cier.data.dataset import PARTS, RECORD_COLUMNS, Dataset, split_part
+from cier.data.dataset import FILLED, PARTS, RECORD_COLUMNS, Dataset, split_part
 from cier.errors import UserError
 from cier.files import checked, read_text, staged
 
@@ -49,6 +49,9 @@ def write_published(dataset: Dataset, folder: Path) -> None:
         }
         for user, item, rating, explanation, feature in records.iter_rows()
     ]
+    if FILLED in dataset.records:
+        for row in dataset.records[FILLED].arg_true():
+            reviews[row][FILLED] = True
     with staged(folder) as temporary:
         temporary.mkdir()
         with (temporary / REVIEWS).open("wb") as file:
@@ -84,9 +87,11 @@ def read_pickle(path: Path) -> pl.DataFrame:
         "feature": [_text(template[0]) for template in templates],
     }
     try:
-        return pl.DataFrame(columns, schema=RECORD_COLUMNS).fill_nan(None)
+        table = pl.DataFrame(columns, schema=RECORD_COLUMNS).fill_nan(None)
     except UnicodeError as error:
         raise UserError(f"{path} holds text that is not valid Unicode: {error}.") from error
+    filled = pl.Series(FILLED, [review.get(FILLED) is True for review in reviews])
+    return table.with_columns(filled) if filled.any() else table
 
 
 def _template(value: Any) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from cier.data.dataset import RECORDS
+from cier.data.dataset import FILLED, RECORDS
 from cier.data.fetch import fetched, is_url
 from cier.data.published import REVIEWS, read_pickle
 from cier.data.tables import PLACE, Broken, Columns, read_table
@@ -31,7 +31,8 @@ SPELLINGS = {
     "headline": ["headline", "review_headline", "review_title", "summary", "title"],
     "explanation": ["explanation", "sentence"],
     "feature": ["feature", "aspect", "keyword"],
-    "time": ["time", "timestamp", "unix_review_time", "review_date", "date", "created_at"],
+    "time": ["timestamp", "unix_review_time", "review_date", "date", "created_at", "time"],
+    FILLED: [FILLED],
 }
 
 # A dump of millions of reviews has a few mangled lines. More than this is a mistake in the format.
@@ -43,14 +44,16 @@ Scale = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class Reviews:
-    # PLACE and every column of SPELLINGS as text, null where there is none; and `stars`, the rating
-    # as a number from 1 to 5.
+    # PLACE and every column of SPELLINGS as text, null where there is none; `stars`, the rating as
+    # a number from 1 to 5; and `filled`, whether a classifier gave it.
     table: pl.DataFrame
     columns: dict[str, str]  # the file's name for each column that it has values for
     broken: list[Broken]
 
 
 class _ReviewColumns(Columns):
+    incidental = ("headline", "time")
+
     def __init__(self, chosen: Mapping[str, str], needs_words: bool) -> None:
         if unknown := chosen.keys() - SPELLINGS.keys():
             raise UserError(f"--columns has no '{min(unknown)}'. Use: {', '.join(SPELLINGS)}.")
@@ -88,12 +91,15 @@ def read_reviews(
     listener: Listener = ignore,
 ) -> Reviews:
     """`source` is a URL, a file, or the folder of a dataset."""
+    source = source.strip()
     wanted = _ReviewColumns(columns or {}, needs_words)
     broken: list[Broken] = []
     advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
     opener = partial(open_text, encoding=encoding and _known(encoding), advice=advice)
-    with fetched(_file_of(source), listener) as path:
+    with fetched(file_of(source), listener) as path:
         if path.suffix.lower() in (".pickle", ".pkl"):
+            if columns:
+                raise UserError(f"{path} has the published layout, so leave out --columns.")
             table = read_pickle(path).cast(pl.String)
             wanted.used = {name: name for name in table.columns}
             table = table.with_columns(pl.format("row {}", pl.int_range(pl.len())).alias(PLACE))
@@ -108,10 +114,18 @@ def read_reviews(
         if table.is_empty():
             raise UserError(f"{path} has no rows.")
         used = {name: given for name, given in wanted.used.items() if table[name].count()}
-        return Reviews(table.with_columns(stars=_stars(table, scale, path)), used, broken)
+        filled = pl.col(FILLED).str.to_lowercase().is_in(["true", "1"]).fill_null(False)
+        table = table.with_columns(stars=_stars(table, scale, path), filled=filled)
+        return Reviews(table, used, broken)
 
 
-def _file_of(source: str) -> str:
+def as_scale(bounds: Sequence[float]) -> Scale | None:
+    if len(bounds) not in (0, 2):
+        raise UserError("scale needs two numbers: the worst rating, then the best.")
+    return (bounds[0], bounds[1]) if bounds else None
+
+
+def file_of(source: str) -> str:
     folder = Path(source).expanduser()
     if is_url(source) or not folder.is_dir():
         return source
@@ -133,17 +147,21 @@ def _stars(table: pl.DataFrame, scale: Scale | None, path: Path) -> pl.Series:
     low, high = scale or (1, 5)
     if not 0 < abs(high - low) < float("inf"):
         raise UserError("--scale needs two different numbers: the worst rating, then the best.")
-    parts = table["rating"].str.extract_groups(_RATING).struct
+    drawn = table["rating"].str.count_matches("[★⭐]").cast(pl.String)
+    written = drawn.zip_with(table["rating"].str.contains("^[★⭐][★⭐☆\ufe0f]*$"), table["rating"])
+    parts = written.str.extract_groups(_RATING).struct
     values = parts.field("1").str.replace(",", ".").cast(pl.Float64)
     out_of = parts.field("2").cast(pl.Float64)
     outside = table.filter(~values.is_between(min(low, high), max(low, high)) | (out_of != high))
     if not outside.is_empty():
         seen = pl.concat([values, out_of]).drop_nulls().to_numpy()
         worst, best = seen.min(), seen.max()
+        is_stray = len(outside) == 1 and worst >= min(low, high) and best > 10 * max(low, high)
+        example = "LOW,HIGH" if is_stray else f"{min(worst, 1):g},{max(best, 5):g}"
         raise UserError(
             f"{path} has ratings from {worst:g} to {best:g}, which is not the scale {low:g} to "
-            f"{high:g}: {outside[PLACE][0]} has {outside['rating'][0]}. State the worst and the "
-            f"best possible rating, as in --scale={min(worst, 1):g},{max(best, 5):g}, or correct "
-            f"such rows ({len(outside):,} of {len(table):,})."
+            f"{high:g}: {outside[PLACE][0]} has {outside['rating'][0]}. Correct such rows "
+            f"({len(outside):,} of {len(table):,}), or state the worst and the best possible "
+            f"rating: --scale={example}"
         )
     return values if (low, high) == (1, 5) else (1 + 4 * (values - low) / (high - low)).clip(1, 5)

@@ -1,5 +1,7 @@
 """When reviews were written."""
 
+import time
+
 import polars as pl
 
 from cier.errors import UserError
@@ -8,32 +10,45 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
 _ISO_CLOCKS = tuple(f"T%H:%M:%S%.f{zone}" for zone in ("", "%#z", "Z"))
 _YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d")
 _NAMED_MONTH = ("%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%y", "%d-%b-%Y")
+_UNAMBIGUOUS = (*_YEAR_FIRST, *_NAMED_MONTH)
+_RIVALS = (
+    (*(f"%d{mark}%m{mark}{year}" for year in ("%y", "%Y") for mark in "/.-"), "%d%m%Y"),
+    (
+        *(f"%m{mark}%d{mark}{year}" for year in ("%y", "%Y") for mark in "/.-"),
+        "%m%d%Y",
+        "%m %d, %Y",
+    ),
+    ("%y-%m-%d", "%y/%m/%d"),
+)
+_YEAR_LAST_NUMBER = r"^[0-9]{1,2}(\.|[0-9]{2})(19|20)[0-9]{2}$"
+_YEAR = 366 * 86_400
 _SAMPLE = 1_000
 
 
 def parse_times(texts: pl.Series) -> pl.Series:
     """Numbers that sort as the times do. Refuses dates that can be read in two ways."""
     numbers = texts.str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None)
-    # Mostly numbers, in whatever unit; the rest are marks for a gap, such as NA.
-    if numbers.count() * 2 > texts.count():
-        return numbers
+    # Mostly numbers; the rest are marks for a gap, such as NA.
+    if numbers.count() * 2 > texts.count() and not texts.str.contains(_YEAR_LAST_NUMBER).all():
+        # Unix times in milliseconds or finer become seconds, since a file can mix them.
+        thousands = ((numbers.abs().log10() - 8) // 3).clip(0, 3)
+        return numbers / 1000**thousands
     dated = texts.filter(texts.str.contains("[0-9]")).unique().sort()
-    first = _read_all(dated, (*_YEAR_FIRST, *_NAMED_MONTH))
-    readings = [first] if first is not None else []
-    for order in (("%d", "%m"), ("%m", "%d")) if first is None else ():
-        days = [mark.join((*order, year)) for year in ("%y", "%Y") for mark in "/.-"]
-        if (reading := _read_all(dated, (*days, "{} {}, %Y".format(*order)))) is not None:
-            readings.append(reading)
+    first = _read_all(dated, _UNAMBIGUOUS)
+    tried = [first] if first is not None else [_read_all(dated, days) for days in _RIVALS]
+    readings = [reading for reading in tried if reading is not None]
+    # A day taken for a year lies in the future.
+    readings = [each for each in readings if (each <= time.time() + _YEAR).all()] or readings
     if not readings:
         example = dated[0] if len(dated) else texts.drop_nulls().first()
         raise UserError(
-            f"The times, such as {example!r}, are not all dates "
-            "of one form. Write them as 2024-12-31 or as Unix times."
+            f"The times, such as {example!r}, are not all dates of one form. Write them as "
+            "2024-12-31 or as Unix times."
         )
-    if not readings[0].arg_sort().equals(readings[-1].arg_sort()):
+    if not all(readings[0].arg_sort().equals(each.arg_sort()) for each in readings):
         raise UserError(
-            f"Dates such as '{dated[0]}' could begin with the day or with the month. Write them "
-            "as 2024-12-31."
+            f"Dates such as '{dated[0]}' could begin with the day, the month or the year. Write "
+            "them as 2024-12-31."
         )
     return texts.replace_strict(dated, readings[0], default=None, return_dtype=pl.Float64)
 
@@ -46,7 +61,7 @@ def _read_all(texts: pl.Series, days: tuple[str, ...]) -> pl.Series | None:
         times = (some.str.to_datetime(form, strict=False, time_unit="us") for form in forms)
         seconds = pl.select(pl.coalesce(each.dt.epoch("us") / 1e6 for each in times)).to_series()
         # %Y would also take the day or month of 01/02/03.
-        return seconds.set(seconds < -3e10, None)
+        return seconds.set((seconds < -2.3e9) | (seconds > 7e9), None)
 
     for day in days if len(texts) else ():
         if (

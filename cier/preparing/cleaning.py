@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from cier.data.reviews import Reviews
 from cier.data.tables import PLACE
@@ -12,6 +13,7 @@ from cier.data.times import parse_times
 from cier.errors import UserError
 
 _SAVED = (PLACE, "reason", "user", "item", "rating", "text", "explanation", "feature")
+_LIKE_A_GAP = r"(?i)^(null|none|nan|n/?a|\\N|anonymous|unknown|\[deleted\])$"
 # People do write the same short praise, but hardly the same paragraph.
 _SHORTEST_PARAGRAPH = 60
 _MOST_AUTHORS_OF_A_PARAGRAPH = 3
@@ -36,6 +38,12 @@ class Sieve:
         sieve._dropped.append(broken)
         sieve.drop("no user", pl.col("user").is_null())
         sieve.drop("no item", pl.col("item").is_null())
+        for name in ("user", "item"):
+            if count := sieve.rows[name].str.contains(_LIKE_A_GAP).sum():
+                sieve.notes.append(
+                    f"{count:,} rows have a {name} such as NULL or Anonymous, which counts as one "
+                    f"real {name}. Empty those cells if it is not."
+                )
         return sieve
 
     def drop(self, reason: str, which: pl.Expr | pl.Series) -> None:
@@ -61,9 +69,14 @@ class Sieve:
                 + advice
             )
 
-    def drop_unrated(self) -> None:
-        self.drop("no rating", pl.col("stars").is_null() & pl.col("rating").is_null())
-        self.drop("the rating is not a number", pl.col("stars").is_null())
+    def drop_unrated(self, fillable: pl.Series | None = None) -> None:
+        """Except the `fillable`, which are marked as filled."""
+        if fillable is not None:
+            marked = pl.col("filled") | (pl.col("stars").is_null() & fillable)
+            self.rows = self.rows.with_columns(filled=marked)
+        unrated = pl.col("stars").is_null() & (~pl.col("filled") if fillable is not None else True)
+        self.drop("no rating", unrated & pl.col("rating").is_null())
+        self.drop("the rating is not a number", unrated)
 
     def merge_pairs(self) -> None:
         """The latest review stands for the pair: a mean of ratings would match no sentence."""
@@ -75,6 +88,9 @@ class Sieve:
                 repeated = repeated.sort(times, maintain_order=True)
             except UserError as error:
                 self.notes.append(f"Of a repeated pair, the last row was kept. {error}")
+        repeated = repeated.sort(
+            "filled", descending=True, maintain_order=True
+        )  # a true rating wins
         earlier = repeated.filter(~pl.struct("user", "item").is_last_distinct())["number"]
         self.drop("merged into a later review of the pair", rows["number"].is_in(earlier.implode()))
 
@@ -118,12 +134,29 @@ def copy_groups(rows: pl.DataFrame, words: pl.Expr) -> np.ndarray:
     Shops show a review under every size and colour of a product.
     """
     plain = words.str.to_lowercase().str.replace_all(r"\W+", "")
+    is_long = words.str.len_chars() >= _SHORTEST_PARAGRAPH
     table = rows.select(
-        "user", "stars", words=plain.hash(), long=words.str.len_chars() >= _SHORTEST_PARAGRAPH
+        "user", "stars", "explanation", words=plain.hash(), long=is_long, said=words.is_not_null()
     )
-    authors = pl.col("user").n_unique().over("words")
-    # A review without words is no copy of another.
-    own = pl.Series(range(len(rows))).set(rows.select(words.is_not_null()).to_series(), None)
-    is_one_review = pl.col("long") & (authors <= _MOST_AUTHORS_OF_A_PARAGRAPH)
-    author = pl.when(~is_one_review).then(pl.col("user", "stars"))
-    return numbered(table.select("words", author, own=own), pl.struct(pl.all()))
+
+    def is_rare(column: str) -> pl.Expr:
+        return pl.col("user").n_unique().over(column) <= _MOST_AUTHORS_OF_A_PARAGRAPH
+
+    def unless(holds: pl.Expr) -> pl.Expr:
+        """Makes the other rows' keys unique."""
+        return pl.when(~holds).then(pl.int_range(pl.len())).alias("own")
+
+    author = pl.when(~(pl.col("long") & is_rare("words"))).then(pl.col("user", "stars"))
+    # A copy that was edited a little still has its author's own sentence.
+    is_own_sentence = pl.col("explanation").is_not_null() & is_rare("explanation")
+    keys = (
+        table.select("words", author, unless(pl.col("said"))),
+        table.select("user", "explanation", unless(is_own_sentence)),
+    )
+    same_words, same_sentence = (numbered(key, pl.struct(pl.all())) for key in keys)
+    size = 2 * len(rows)
+    links = csr_array(
+        (np.ones(len(rows), bool), (same_words, same_sentence + len(rows))), (size, size)
+    )
+    components = connected_components(links, directed=False)[1][same_words]
+    return np.unique(components, return_inverse=True)[1]

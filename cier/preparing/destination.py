@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from cier.data.dataset import FORMAT_VERSION, MANIFEST
 from cier.errors import UserError
-from cier.files import staged
+from cier.files import read_manifest, staged
 
 
 def check_destination(
@@ -16,13 +17,28 @@ def check_destination(
         raise UserError(f"{blocker} is a file. Choose another --out.")
     if Path(source).expanduser().resolve().is_relative_to(out):
         raise UserError(f"{out} holds the source, which is never changed. Choose another --out.")
+    origin = Path(source).expanduser().resolve()
+    if out.is_relative_to(origin):
+        raise UserError(
+            f"{out} is inside the source, which is never changed. Choose another --out."
+        )
     if out == Path.cwd():
         raise UserError("The working folder cannot be replaced. Give --out a folder in it.")
     present = {path.name for path in out.iterdir()} if out.exists() else set()
     if others := present.difference(ours):
         raise UserError(f"{out} already holds {min(others)}. Give --out a new or empty folder.")
+    if present and not _is_ours(out):
+        raise UserError(f"{out} holds files that cier did not write. Give --out a new folder.")
     if present and not overwrite:
         raise UserError(f"{out} already holds a dataset. Choose another --out, or add --overwrite.")
+
+
+def _is_ours(folder: Path) -> bool:
+    try:
+        manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
+    except UserError:
+        return False
+    return "synthetic" in manifest and all(path.is_file() for path in folder.iterdir())
 
 
 @contextmanager

@@ -199,9 +199,13 @@ def _sentences_that_name(batch: _Parsed) -> pl.DataFrame:
     sentences = batch.sentences.with_columns(
         feature=batch.texts["given"].gather(batch.sentences["text"]), score="merit"
     )
-    feature = pl.col("feature").str.to_lowercase().str.escape_regex()
-    pattern = pl.format(r"(?:^|\W){}(?:e?s)?(?:\W|$)", feature)
-    return _first_best(batch, sentences.filter(pl.col("explanation").str.contains(pattern)))
+
+    def spaced(name: str) -> pl.Expr:
+        return " " + pl.col(name).str.to_lowercase().str.replace_all(r"(\W)", " ${1} ")
+
+    sentence, feature = spaced("explanation") + " ", spaced("feature")
+    names = (sentence.str.contains(feature + ending, literal=True) for ending in (" ", "s ", "es "))
+    return _first_best(batch, sentences.filter(pl.any_horizontal(names)))
 
 
 def _first_best(batch: _Parsed, mentions: pl.DataFrame) -> pl.DataFrame:

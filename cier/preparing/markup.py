@@ -1,6 +1,7 @@
 """A review's words without its markup."""
 
 import html
+import re
 
 import polars as pl
 
@@ -13,18 +14,24 @@ _TAGS = (
 _LINKS = r"\[\[(?:ASIN|VIDEOID):\w+\s*([^\]]*)\]\]|\[([^\[\]]*)\]\(https?://[^)]*\)"
 
 
+def _unescape(text: str) -> str:
+    """Only entities that end in a semicolon, or "sound&notes" would hold a "not" sign."""
+    return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
+
+
 def strip_markup(texts: pl.Series) -> pl.Series:
     """Paragraphs stay lines. A text with nothing else in it becomes null."""
     escaped = texts.filter(texts.str.contains("&[#a-zA-Z]")).unique()
     # Twice, since shops escape what was escaped already.
-    unescaped = pl.Series([html.unescape(html.unescape(text)) for text in escaped], dtype=pl.String)
+    unescaped = pl.Series([_unescape(_unescape(text)) for text in escaped], dtype=pl.String)
     return (
         texts.replace(escaped, unescaped)
         .str.replace_all(_UNSEEN_ELEMENTS, " ")
         .str.replace_all(_BREAKS, "\n")
         .str.replace_all(_TAGS, "")
         .str.replace_all(_LINKS, "${1}${2}")
-        .str.replace_all(r"(?:https?://|www\.)\S*[^\s.,;:!?)]|\*\*+", "")
+        .str.replace_all(r"(?:https?://|www\.)\S*[^\s.,;:!?)]", "")
+        .str.replace_all(r"\*\*(\w[^*\n]*)\*\*", "${1}")
         .str.replace_all(r'\\+"', '"')
         .str.replace_all(r"\s*[\r\n]\s*", "\n")
         .str.replace_all(r"[\x00-\x09\x0b-\x1f\xa0 ]{2,}|[\x00-\x09\x0b-\x1f\xa0]", " ")

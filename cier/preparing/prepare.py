@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import polars as pl
 
-from cier.data.dataset import MANIFEST, RECORDS, SPLITS, Dataset
+from cier.data.dataset import DROPPED, FILLED, MANIFEST, RECORDS, SPLITS, Dataset
 from cier.data.fetch import is_url, public_name
 from cier.data.published import write_published
 from cier.data.reviews import Scale, read_reviews
@@ -18,13 +18,16 @@ from cier.preparing.cleaning import Sieve, copy_groups, in_core, numbered
 from cier.preparing.destination import check_destination, replacing
 from cier.preparing.extraction import extract
 from cier.preparing.markup import strip_markup
-from cier.preparing.splitting import as_splits, describe_splits, random_parts, time_parts
+from cier.preparing.splitting import TRAIN, as_splits, describe_splits, random_parts, time_parts
 from cier.preparing.summary import Prepared, Summary
 from cier.progress import Listener, ignore
+from cier.sentiment.texts import classifier_texts
+
+if TYPE_CHECKING:
+    from cier.sentiment.filling import Filler
 
 Split = Literal["random", "time"]
 
-DROPPED = "dropped.parquet"
 _RANDOM_SPLITS = 5
 _SUGGESTED_CORES = (2, 3, 5)
 _FEWEST_RECORDS = 3
@@ -41,6 +44,7 @@ def prepare(
     split: Split = "random",
     seed: int = 0,
     overwrite: bool = False,
+    fill_ratings: "str | Filler | None" = None,
     listener: Listener = ignore,
 ) -> Prepared:
     """Make the dataset folder `out` from a file or URL of reviews. See docs/preparing.md."""
@@ -51,16 +55,27 @@ def prepare(
         raise UserError("The seed must be at least 0, and --min-core at least 1.")
     ours = (MANIFEST, RECORDS, SPLITS, DROPPED)
     check_destination(out, source, overwrite, ours)
+    filler = fill_ratings
+    if isinstance(filler, str):
+        from cier.sentiment.filling import Filler  # it imports PyTorch
+
+        filler = Filler.named(filler)
 
     reviews = read_reviews(source, columns, scale, encoding, listener=listener)
     if split == "time" and "time" not in reviews.columns:
         raise UserError("A split by time needs times. Name their column: --columns time=NAME.")
     sieve = Sieve.of(reviews)
-    sieve.drop_unrated()
-    _explain(sieve, reviews.columns, listener)
+    sieve.drop_unrated(classifier_texts(sieve.rows, filler.reads).is_not_null() if filler else None)
+    if unrated := sieve.reasons.get("no rating"):
+        sieve.notes += [f"--fill-ratings can rate the {unrated:,} unrated from their text."] * (
+            not filler
+        )
     if split == "time":
+        sieve.require(_FEWEST_RECORDS, "Check --columns.")
         sieve.rows = sieve.rows.with_columns(moment=parse_times(sieve.rows["time"]))
         sieve.drop("no time", pl.col("moment").is_null())
+    every_review = sieve.rows
+    _explain(sieve, reviews.columns, listener)
     sieve.merge_pairs()
     sieve.require(_FEWEST_RECORDS, "Check --columns. Features are found in English text only.")
     if min_core:
@@ -74,12 +89,16 @@ def prepare(
 
     groups = copy_groups(sieve.rows, pl.coalesce("words", "explanation"))
     splits = _by_time(sieve, groups) if split == "time" else _at_random(sieve, groups, seed)
+    if filler:
+        _fill(sieve, every_review, splits, filler, seed, listener)
     records = sieve.rows.select(
         "user", "item", rating="stars", explanation="explanation", feature="feature"
     )
     if "text" in reviews.columns:
         records = records.with_columns(text=sieve.rows["words"])
-    dataset = Dataset(out.name, records, as_splits(splits))
+    if sieve.rows["filled"].any():
+        records = records.with_columns(sieve.rows["filled"].alias(FILLED))
+    dataset = Dataset(out.name, records, as_splits(splits), dropped=sieve.dropped)
     parts = describe_splits(dataset)
     has_unseen = any(each["unseen_users"] or each["unseen_items"] for each in parts)
     summary = Summary(
@@ -97,7 +116,6 @@ def prepare(
     check_destination(out, source, overwrite, ours)  # reading may have taken minutes
     with replacing(out) as temporary:
         dataset.save(temporary, {"preparation": summary.as_json()})
-        sieve.dropped.write_parquet(temporary / DROPPED)
     return Prepared(out, dataset, summary)
 
 
@@ -132,18 +150,48 @@ def _explain(sieve: Sieve, given: Mapping[str, str], listener: Listener) -> None
 
 def _at_random(sieve: Sieve, groups: np.ndarray, seed: int) -> list[np.ndarray]:
     users, items = numbered(sieve.rows, "user"), numbered(sieve.rows, "item")
+    filled = sieve.rows["filled"].to_numpy()
     chances = np.random.default_rng(seed).spawn(_RANDOM_SPLITS)
-    return [random_parts(users, items, groups, chance) for chance in chances]
+    return [random_parts(users, items, groups, chance, filled) for chance in chances]
 
 
 def _by_time(sieve: Sieve, groups: np.ndarray) -> list[np.ndarray]:
-    parts = time_parts(sieve.rows["moment"].to_numpy())
+    filled = sieve.rows["filled"].to_numpy()
+    parts = time_parts(sieve.rows["moment"].to_numpy(), counted=~filled)
+    untrue = filled & (parts != TRAIN)
+    sieve.drop("unrated, and later than the training part", pl.Series(untrue))
+    parts, groups = parts[~untrue], groups[~untrue]
     first = np.full(groups.max() + 1, parts.max())
     np.minimum.at(first, groups, parts)
     # Moving a late copy back to its original would put the future into training.
     late = parts > first[groups]
     sieve.drop("a copy of a review in an earlier part", pl.Series(late))
     return [parts[~late]]
+
+
+def _fill(
+    sieve: Sieve,
+    reviews: pl.DataFrame,
+    splits: list[np.ndarray],
+    filler: "Filler",
+    seed: int,
+    listener: Listener,
+) -> None:
+    """The classifier learns from no review that any split holds out, nor from a copy of one."""
+    stars = sieve.rows["stars"]
+    if not stars.has_nulls():
+        sieve.notes.append("No record lacks a rating, so none was filled in.")
+        return
+    held_out = sieve.rows.filter(np.any([parts != TRAIN for parts in splits], axis=0))
+    groups = copy_groups(reviews, pl.coalesce(strip_markup(reviews["text"]), "explanation"))
+    pair = pl.struct("user", "item")
+    leaks = pair.is_in(held_out.select(pair).to_series().implode()).any().over("group")
+    rated = reviews.with_columns(group=groups).filter(~leaks, ~pl.col("filled"))
+    if "moment" in held_out:
+        rated = rated.filter(pl.col("moment") < held_out["moment"].min())
+    ratings, note = filler.ratings(sieve.rows.filter(stars.is_null()), rated, seed, listener)
+    sieve.rows = sieve.rows.with_columns(stars.clone().scatter(stars.is_null().arg_true(), ratings))
+    sieve.notes.append(note)
 
 
 def _cores(rows: pl.DataFrame, above: int) -> dict[int, dict[str, int]]:

@@ -18,7 +18,10 @@ def random_parts(
     chance: np.random.Generator,
     training_only: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each row's part. A group stays whole, and the ratio comes before seen users and items."""
+    """Each row's part. A group stays whole, and the ratio comes before seen users and items.
+
+    Rows that are `training_only` come on top of the ratio.
+    """
     sizes = np.bincount(groups)
     place = chance.permutation(len(sizes))
     by_place = np.argsort(place[groups], kind="stable")
@@ -35,15 +38,15 @@ def random_parts(
 
     # From the other end, since the first places went to anchors.
     candidates = np.lexsort((-place, anchored))
-    share = max(1, round(len(groups) / 10))
-    held_out = chance.permutation(_fill(candidates[~barred[candidates]], sizes, 2 * share))
-    test = _fill(held_out, sizes, (int(sizes[held_out].sum()) + 1) // 2)
+    share = max(1, round(np.count_nonzero(~barred[groups]) / 10))
+    held_out = chance.permutation(fill(candidates[~barred[candidates]], sizes, 2 * share))
+    test = fill(held_out, sizes, (int(sizes[held_out].sum()) + 1) // 2)
     parts = np.full(len(sizes), TRAIN)
     parts[held_out], parts[test] = VALIDATION, TEST
     return _whole(parts[groups])
 
 
-def _fill(candidates: Iterable[int], sizes: np.ndarray, room: int) -> np.ndarray:
+def fill(candidates: Iterable[int], sizes: np.ndarray, room: int) -> np.ndarray:
     """The first candidates that fit."""
     taken = []
     for group in candidates:
@@ -54,11 +57,13 @@ def _fill(candidates: Iterable[int], sizes: np.ndarray, room: int) -> np.ndarray
     return np.array(taken, dtype=np.int64)
 
 
-def time_parts(times: np.ndarray) -> np.ndarray:
-    """The last tenth is the test part, and the tenth before it validation. Ties go by row."""
-    share = max(1, round(len(times) / 10))
-    order, parts = np.argsort(times, kind="stable"), np.full(len(times), TRAIN)
-    parts[order[-2 * share :]], parts[order[-share:]] = VALIDATION, TEST
+def time_parts(times: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """The last tenth of the `counted` rows is the test part, and the one before validation."""
+    share = max(1, round(counted.sum() / 10))
+    latest_first, parts = np.argsort(times, kind="stable")[::-1], np.full(len(times), TRAIN)
+    later = counted[latest_first].cumsum() - counted[latest_first]
+    parts[latest_first[later < 2 * share]] = VALIDATION
+    parts[latest_first[later < share]] = TEST
     return parts
 
 

@@ -49,6 +49,8 @@ def read_questions(source: Path, needed: Sequence[str]) -> pl.DataFrame:
 def check_answers_file(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".jsonl", ".parquet"):
         raise UserError(f"--out must end in .csv, .jsonl or .parquet, unlike {path}.")
+    if any(folder.is_file() for folder in path.parents):
+        raise UserError(f"{path} lies inside a file. Choose another --out.")
     if path.exists():
         raise UserError(f"{path} already exists. Remove it, or choose another --out.")
 

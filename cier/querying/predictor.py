@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import torch
+from safetensors import SafetensorError
 
 from cier.data.sources import load_dataset
 from cier.errors import UserError
@@ -23,19 +24,31 @@ def load(
     folder: str | Path, dataset: str | Path | None = None, runtime: Runtime | None = None
 ) -> "Predictor":
     """A saved model's folder, or its job's. `dataset` says anew which items each user has seen."""
-    folder = Path(folder).expanduser()
+    folder = Path(folder).expanduser().resolve()
     if (folder / "model" / "model.json").is_file():
         folder /= "model"
     seen = None
     if dataset is not None:
-        seen = load_dataset(str(dataset)).records["user", "item"].lazy()
-    elif (folder / SEEN).is_file():
-        seen = pl.scan_parquet(folder / SEEN, glob=False)
-    return Predictor(TrainedModel.open(folder, runtime), seen)
+        seen = load_dataset(str(dataset)).reviewed
+    try:
+        if seen is None and (folder / SEEN).is_file():
+            seen = pl.read_parquet(folder / SEEN, glob=False)["user", "item"]
+        trained = TrainedModel.open(folder, runtime)
+    except (
+        pl.exceptions.PolarsError,
+        SafetensorError,
+        ValueError,
+        KeyError,
+        FileNotFoundError,
+    ) as error:
+        raise UserError(
+            f"The model in {folder} is damaged: {error!r:.200}. Copy it again."
+        ) from error
+    return Predictor(trained, seen)
 
 
 class Predictor:
-    def __init__(self, trained: TrainedModel, seen: pl.LazyFrame | None) -> None:
+    def __init__(self, trained: TrainedModel, seen: pl.DataFrame | None) -> None:
         self.name, self._model, self._ids = trained.name, trained.model, trained.ids
         self._seen = seen
         self._model.prepare_inference()
@@ -55,7 +68,7 @@ class Predictor:
         ratings: Iterable[float | None] | None = None,
         listener: Listener = ignore,
     ) -> list[Answer]:
-        user_ids, item_ids = list(map(str, users)), list(map(str, items))
+        user_ids, item_ids = _as_ids(users), _as_ids(items)
         asked = [None] * len(user_ids) if ratings is None else list(ratings)
         if not len(user_ids) == len(item_ids) == len(asked):
             raise UserError("Give as many items, and ratings if any, as users.")
@@ -78,8 +91,9 @@ class Predictor:
         """User after user, the best first. `candidates` are each user's items to choose among."""
         if top < 1:
             raise UserError(f"The number of items must be at least 1, not {top}.")
-        user_ids = list(dict.fromkeys(map(str, users)))
-        unseen = self._unseen(user_ids) if candidates is None else map(candidates.get, user_ids)
+        user_ids = list(dict.fromkeys(_as_ids(users)))
+        listed = {str(user): _as_ids(items) for user, items in (candidates or {}).items()}
+        unseen = self._unseen(user_ids) if candidates is None else map(listed.get, user_ids)
         best: list[tuple[str, str]] = []
         for done, (user, items) in enumerate(zip(user_ids, unseen, strict=True)):
             listener(Progress("ranking for users", done, len(user_ids)))
@@ -100,7 +114,7 @@ class Predictor:
                 "dataset that it was trained on: --dataset DIR."
             )
         pairs = self._seen.filter(pl.col("user").is_in(users)).group_by("user").agg("item")
-        seen = dict(pairs.collect().iter_rows())
+        seen = dict(pairs.iter_rows())
         for user in users:
             reviewed = set(seen.get(user, ()))
             yield [item for item in self._ids.items if item not in reviewed]
@@ -165,6 +179,13 @@ class Predictor:
     def _by_loose_spelling(self) -> dict[tuple[str, str], str]:
         kinds = {"user": self._ids.users, "item": self._ids.items}
         return {(kind, _loosely(each)): each for kind, ids in kinds.items() for each in ids}
+
+
+def _as_ids(given: Iterable[Id]) -> list[str]:
+    ids = [given] if isinstance(given, str) else list(map(str, given))
+    if not all(each.strip() for each in ids):
+        raise UserError("A user or item is empty. Give its ID.")
+    return ids
 
 
 def _loosely(name: str) -> str:

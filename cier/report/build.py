@@ -18,6 +18,7 @@ from cier.report.paper_tables import layouts, paper_tables
 from cier.report.plots import dot_plot, sentiment_plot
 from cier.report.render import latex, markdown
 from cier.report.results import Result, Study, studies
+from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
 from cier.report.styles import COST_STYLES, STYLES
 from cier.report.table import Table
 
@@ -72,10 +73,16 @@ class Report:
                 write_sheet(frame, temporary / f"{name}.csv")
 
 
-def build_report(results: Sequence[Result], first: Sequence[Table] = ()) -> Report:
+def build_report(
+    results: Sequence[Result], first: Sequence[Table] = (), sentiment: Sequence[Result] = ()
+) -> Report:
     """`first` are tables to stand above the results, such as that of failed jobs."""
     sections = [Section(table.title, [table]) for table in first]
-    return Report(results, sections + [_section(study) for study in studies(results)])
+    sections += map(_section, studies(results))
+    for study in sentiment_studies(sentiment):
+        plots = {"2-recommenders": dot_plot(study.entries, ["map", "ndcg_at_30", "rmse"])}
+        sections.append(Section(study.title, list(sentiment_tables(study)), plots))
+    return Report([*results, *sentiment], sections)
 
 
 def page(sections: Sequence[Section]) -> str:

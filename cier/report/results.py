@@ -12,7 +12,7 @@ import polars as pl
 from cier.coherence.labels import LABEL_METRICS, label_metrics
 from cier.data.predictions import Predictions
 from cier.models import FLOORS, model_names
-from cier.report.styles import METRIC_STYLES
+from cier.report.styles import METRIC_STYLES, STUDY_STYLES
 
 # Further columns for the rows of predictions.parquet, where a job has them.
 VERDICTS, LLM_LABELS, HUMAN_LABELS = BESIDE = ("verdicts.parquet", "llm.parquet", "human.parquet")
@@ -48,7 +48,8 @@ class Result:
 
     @property
     def metrics(self) -> dict[str, float]:
-        return {key: self.figures[key] for key in METRIC_STYLES if key in self.figures}
+        keys = [*METRIC_STYLES, *STUDY_STYLES, *(f"published_{key}" for key in STUDY_STYLES)]
+        return {key: self.figures[key] for key in keys if key in self.figures}
 
     def predictions(self) -> Predictions:
         """With the IDs, and every judge's verdicts."""
@@ -154,11 +155,11 @@ def studies(results: Iterable[Result]) -> list[Study]:
             other[0].parameters for other in groups.values() if other[0].dataset == own[0].dataset
         ]
         apart = _differences(own[0].parameters, namesakes, YARDSTICK)
-        found.append(Study(_title(own) + (f" ({apart})" if apart else ""), _entries(own)))
+        found.append(Study(title_of(own) + (f" ({apart})" if apart else ""), _entries(own)))
     return found
 
 
-def _title(results: Sequence[Result]) -> str:
+def title_of(results: Sequence[Result]) -> str:
     def distinct(key: str) -> list[str]:
         return list(
             dict.fromkeys(each.parameters[key] for each in results if key in each.parameters)

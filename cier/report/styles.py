@@ -45,4 +45,12 @@ COST_STYLES = {
     "peak_gpu_memory_gb": Style("Peak GPU memory, GB", 0, 1),
 }
 
-STYLES = METRIC_STYLES | COST_STYLES
+STUDY_STYLES = {
+    "accuracy": Style("Accuracy", 1, 3),
+    "f1": Style("F1", 1, 3),
+    "map": Style("MAP", 1, 4),
+    "ndcg_at_30": Style("NDCG@30", 1, 4),
+    "precision_at_30": Style("P@30", 1, 4),
+}
+
+STYLES = METRIC_STYLES | STUDY_STYLES | COST_STYLES

@@ -26,6 +26,9 @@ class Runtime(Config):
             precision = "bf16" if has_fast_bf16(device) else "fp32"
         return self.model_copy(update={"device": device, "precision": precision})
 
+    def as_parameters(self) -> dict[str, object]:
+        return self.model_dump() | ({} if self.engine == "deepspeed" else {"zero_stage": 0})
+
     @property
     def dtype(self) -> torch.dtype:
         """Of the frozen weights. Trained weights and their optimizer are always fp32."""

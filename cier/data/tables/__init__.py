@@ -66,7 +66,12 @@ def require(table: pl.DataFrame, holds: pl.Series, column: str, what: str, path:
 def _read_parquet(path: Path, columns: Columns) -> pl.DataFrame:
     try:
         table = pl.scan_parquet(checked(path), glob=False)
-        positions = columns.match(table.collect_schema().names(), path)
+        schema = table.collect_schema()
+        positions = {
+            name: at
+            for name, at in columns.match(schema.names(), path).items()
+            if not (name in columns.incidental and schema.dtypes()[at].is_nested())
+        }
         # pandas writes NaN for a gap, and whole numbers beside a gap as floats.
         floats = pl.selectors.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         named = {name: pl.nth(number).cast(pl.String) for name, number in positions.items()}

@@ -24,6 +24,9 @@ def plain_name(name: str) -> str:
 
 
 class Columns:
+    # Lists or objects in these count as gaps, rather than as a reason to refuse the file.
+    incidental: Collection[str] = ()
+
     def __init__(self, spellings: Mapping[str, Sequence[str]]) -> None:
         """For each of our names, those that a file may give it, the likeliest first."""
         self.spellings = {name: list(map(plain_name, each)) for name, each in spellings.items()}

@@ -31,9 +31,11 @@ def is_json(file: TextIO, suffix: str) -> bool:
 def read_json(
     file: TextIO, path: Path, columns: Columns, broken: list[Broken] | None
 ) -> pl.DataFrame:
-    source = _source(file, path)
+    source = _source(file, path, columns)
     first = (row for *_, row in islice(source(), _ROWS_THAT_NAME_COLUMNS))
     keys = list(dict.fromkeys(key for row in first if isinstance(row, dict) for key in row))
+    if not keys:
+        raise UserError(f'{path} has no rows. Each must be a JSON object, with keys in "quotes".')
     chosen = {name: keys[position] for name, position in columns.match(keys, path).items()}
 
     def rows() -> Iterator[list[str | None]]:
@@ -45,8 +47,11 @@ def read_json(
             cells: list[str | None] = [place]
             for name, key in chosen.items():
                 cell = row.get(key)
+                cell = json.dumps(cell) if isinstance(cell, bool) else cell
                 if not isinstance(cell, str | None):
-                    raise UserError(f"{path}, {place}: {name} must be text or a number.")
+                    if name not in columns.incidental:
+                        raise UserError(f"{path}, {place}: {name} must be text or a number.")
+                    cell = None
                 # Scrapers cut text in the middle of an emoji's two escapes.
                 cells.append(
                     _SURROGATE.sub("\ufffd", cell) if cell and not cell.isascii() else cell
@@ -56,7 +61,7 @@ def read_json(
     return gather(rows(), chosen, path)
 
 
-def _source(file: TextIO, path: Path) -> Callable[[], _Rows]:
+def _source(file: TextIO, path: Path, columns: Columns) -> Callable[[], _Rows]:
     def lines() -> _Rows:
         file.seek(0)
         for number, line in enumerate(file, start=1):
@@ -72,13 +77,13 @@ def _source(file: TextIO, path: Path) -> Callable[[], _Rows]:
         return lines
     file.seek(0)
     try:
-        rows = _rows_of(_parse(file.read()))
+        rows = _rows_of(_parse(file.read()), columns)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}. Is the file whole?") from error
     return lambda: ((f"row {number}", "", row) for number, row in enumerate(rows, start=1))
 
 
-def _rows_of(document: Any) -> list[Any]:
+def _rows_of(document: Any, columns: Columns) -> list[Any]:
     """A list of rows, an object around one, or an object of columns as pandas writes it."""
     match document:
         case list():
@@ -86,6 +91,8 @@ def _rows_of(document: Any) -> list[Any]:
         case {"columns": list(names), "data": list(rows)} if all(type(r) is list for r in rows):
             return [dict(zip(map(str, names), row, strict=False)) for row in rows]
         case dict() if all(isinstance(value, dict) for value in document.values()):
+            if not columns.count(document):
+                return list(document.values())
             labels = dict.fromkeys(label for column in document.values() for label in column)
             return [{name: column.get(at) for name, column in document.items()} for at in labels]
         case dict():

@@ -1,6 +1,7 @@
 """Text with commas, tabs, semicolons or bars between its cells, and perhaps a title above."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from cier.errors import UserError
 
 _SEPARATORS = ",\t;|"
 _MOST_TITLE_LINES = 50
+_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?")
 _ADVICE = (
     'Remove what is not a row, and put text that holds the separator or a " in double quotes, '
     'with each " doubled.'
@@ -33,7 +35,9 @@ def find_header(file: TextIO, columns: Columns) -> Header:
     best = Header(first, max(_SEPARATORS, key="".join(lines[first : first + 1]).count), 0)
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:
-            if (count := columns.count(line.split(separator))) > best.columns:
+            count = columns.count(cells := line.split(separator))
+            # One familiar word among the cells of a later line may be data.
+            if count > best.columns and (count > 1 or number == first or not _has_number(cells)):
                 best = Header(number, separator, count)
     return best
 
@@ -54,7 +58,14 @@ def read_separated(
 
     def rows(header: list[str], positions: list[int]) -> Iterator[list[str | None]]:
         needed = max(number for number, name in enumerate(header, start=1) if name.strip())
+        last_line = reader.line_num
         for row in reader:
+            first_line, last_line = last_line + 1, reader.line_num
+            if last_line > first_line and _swallows_rows(row, separator):
+                raise UserError(
+                    f"{path}, line {skipped + first_line}: a quote opens a cell that runs over "
+                    f"the rows up to line {skipped + last_line}. {_ADVICE}"
+                )
             # With one column, a writer marks an empty value by quoting it.
             if row == header or not ("".join(row).strip() or (row == [""] and needed == 1)):
                 continue
@@ -72,6 +83,22 @@ def read_separated(
         return gather(rows(header, list(positions.values())), positions, path)
     except csv.Error as error:
         raise UserError(f"{path}, line {skipped + reader.line_num}: {error}. {_ADVICE}") from error
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether a line inside a cell has numbers where the row itself has, as another row would."""
+    numeric = [at for at, cell in enumerate(row) if _NUMBER.fullmatch(cell)]
+    for position, cell in enumerate(row):
+        for line in cell.split("\n")[1:]:
+            cells = line.split(separator)
+            shared = [cells[at] for at in numeric if at < len(cells)]
+            if len(cells) > position and shared and all(map(_NUMBER.fullmatch, shared)):
+                return True
+    return False
 
 
 def _lines(file: TextIO, first: int) -> Iterator[str]:

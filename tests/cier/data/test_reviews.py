@@ -15,6 +15,7 @@ import pytest
 import xlsxwriter
 
 from cier import files
+from cier.data.fetch import public_name
 from cier.data.reviews import read_reviews
 from cier.data.sample import synthetic_sample
 from cier.data.times import parse_times
@@ -85,6 +86,9 @@ FILES = {
     "european.csv": separated(delimiter=";").replace("2.5", "2,5"),
     "worded.csv": CLEAN.replace("5.0", "5.0 out of 5 stars").replace("2.5", "2.5/5"),
     "unicode.txt": separated(delimiter="\t").encode("utf-16"),
+    "index.json": FRAME.to_pandas().to_json(orient="index"),
+    "nested.jsonl": lines(OURS, title=["a"], date={"$date": 1}),
+    "download": gzip.compress(lines(OURS).encode()),
     "a.csv.gz": gzip.compress(CLEAN.encode()),
     "a.csv.bz2": bz2.compress(CLEAN.encode()),
     "a.jsonl.xz": lzma.compress(lines(OURS).encode()),
@@ -151,6 +155,8 @@ def test_another_scale_is_refused_until_it_is_stated(read, scale, given, stars):
         ("a.csv", CLEAN, {"encoding": "rot13"}, "no encoding"),
         ("a.csv", CLEAN.encode("cp1252"), {}, "--encoding cp1252"),
         ("a.csv", CLEAN + "a,b,3,good, cheap\n", {}, "line 4: the header has 4 fields"),
+        ("a.csv", CLEAN + 'a,b,3,"Good\nc,d,4,my 12"\n', {}, "line 4: a quote opens a cell"),
+        ("a.csv", "Who,What,Points\nu,book,1", {}, "columns are: Who, What"),
         ("a.json", json.dumps(FRAME.to_dicts())[:-9], {}, "not valid JSON"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], {}, "a.csv.gz could not be unpacked"),
         ("a.csv.gz", gzip.compress(b"a,b"), {}, "a.csv.gz has no column"),
@@ -190,10 +196,16 @@ def test_a_url_is_downloaded_and_its_secrets_are_not_shown(tmp_path):
             server.shutdown()
 
 
+@pytest.mark.parametrize("secret", ["me:x@", "me:x/x@", "me:x#x@", "me:x?x@", "x@", ""])
+def test_no_part_of_a_password_or_query_is_public(secret):
+    assert public_name(f" ftp://{secret}a.test:21/r.csv?key=x") == "ftp://a.test:21/r.csv"
+
+
 @pytest.mark.parametrize(
     "ascending",
     [
-        ["999999999", "1393545600"],
+        ["999999999", "1393545600000", "1393545601"],
+        ["20131231", "20140101"],
         ["2013-12-31", "2014-01-02 08:00:00", "2014-01-02T09:30:00Z", "2014-01-02T08:45:00-02:00"],
         ["31/01/2014", "01/02/2014"],
         ["12/31/13", "1/2/14 9:05"],
@@ -210,7 +222,12 @@ def test_times_sort_as_they_happened(ascending):
 
 @pytest.mark.parametrize(
     ("times", "message"),
-    [(["01/02/2024", "02/01/2024"], "day or with the month"), (["May"], "May")],
+    [
+        (["01/02/2024", "02/01/2024"], "could begin"),
+        (["24-03-13", "23-12-20"], "could begin"),
+        (["12.2020", "01.2024"], "one form"),
+        (["May"], "May"),
+    ],
 )
 def test_times_that_are_unclear_are_refused(times, message):
     with pytest.raises(UserError, match=message):

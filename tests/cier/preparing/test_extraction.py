@@ -17,6 +17,7 @@ from cier.preparing.markup import strip_markup
         ("See [it](https://a.test/b) or www.a.test.", "See it or ."),
         ('&lt;p&gt;A&nbsp;<a href="x">b</a><script>c()</script>', "A b"),
         ("<br> ", None),
+        ("sound&notes, f**k", "sound&notes, f**k"),
     ],
 )
 def test_markup_goes_and_words_stay(marked, plain):

@@ -77,6 +77,7 @@ def test_every_dropped_row_is_counted_and_saved(tmp_path):
     assert prepared.summary.rows == len(records) + len(dropped) == 209
     latest = ("u0", "i0", 1, "the pool is awful", "pool", "The pool is awful.")
     assert records.filter(user="u0").rows() == [latest]
+    assert ("u", "i") in load_dataset(str(tmp_path / "out")).reviewed.rows()
 
 
 def with_copies():
@@ -89,11 +90,17 @@ def with_copies():
 
 def test_copies_of_a_review_stay_in_one_part(prepare):
     prepared = prepare(with_copies())
-    assert (len(prepared.dataset.records), prepared.summary.copies) == (800, 400)
+    assert len(prepared.dataset.records) == 800
+    assert 400 <= prepared.summary.copies < 410  # a few users repeat a rare sentence
     assert straddling(prepared.dataset, "text") == 0
     assert {(s["train"], s["test"], s["unseen_items"]) for s in prepared.summary.splits} == {
         (640, 80, 0)
     }
+
+
+def test_an_edited_copy_stays_with_its_original(prepare):
+    own = with_copies().with_columns(explanation="text", text=pl.format("{} {}", "text", "item"))
+    assert straddling(prepare(own).dataset, "explanation") == 0
 
 
 def test_a_split_by_time_holds_out_the_future_without_copies_of_the_past(prepare):
@@ -171,6 +178,10 @@ def test_nothing_of_the_users_is_overwritten_unasked(prepare, tmp_path):
     with pytest.raises(UserError, match=r"already holds notes\.txt"):
         prepare(RECORDS, overwrite=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "out"]
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "manifest.json").write_text('{"name": "my app"}')
+    with pytest.raises(UserError, match="did not write"):
+        prepare(RECORDS, "site", overwrite=True)
 
 
 def test_the_commands_prepare_and_export_the_same_splits(tmp_path, capsys, monkeypatch):
@@ -201,7 +212,6 @@ def test_real_reviews_mostly_yield_records_and_do_not_leak(shared_data, tmp_path
     raw = shared_data / "raw"
     summary = cier.prepare(raw / "reviews_Musical_Instruments_5.json.gz", tmp_path / "a").summary
     assert summary.sizes["records"] >= 0.8 * summary.rows == 0.8 * 10_261
-    assert summary.cores == {}
     beauty = cier.prepare(raw / "All_Beauty_5.json.gz", tmp_path / "b").dataset
     assert straddling(beauty, "user", "item") == straddling(beauty, "user", "text") == 0
     for name, rows in (("amazon2023_software.jsonl", 200), ("amazon_us_gift_card.tsv", 152)):

@@ -77,6 +77,8 @@ def test_an_unknown_user_or_item_is_answered_and_named(model):
 def test_what_a_model_cannot_do_is_refused(jobs, model):
     with pytest.raises(UserError, match="from 1 to 5, not nan"):
         model.explain(USER, ITEM, float("nan"))
+    with pytest.raises(UserError, match="is empty"):
+        model.recommend("")
     with pytest.raises(UserError, match="does not write from a rating"):
         cier.load(jobs["biases"].folder).explain(USER, ITEM, 3)
     with pytest.raises(UserError, match="predicts no ratings"):
@@ -99,7 +101,7 @@ def test_the_commands_answer_a_pair_or_a_file(jobs, model, tmp_path, capsys):
 
     one = json.loads(command("explain", "--user", USER, "--item", ITEM, "--rating=2", "--json"))
     assert one["explanation"] == model.explain(USER, ITEM, 2).explanation
-    assert "'[red]x' is unknown" in command("explain", "--user", "[red]x", "--item", ITEM)
+    assert "'-[red]x' is unknown" in command("explain", "--user", "-[red]x", "--item", ITEM)
 
     pairs = tmp_path / "pairs.csv"
     pairs.write_text(

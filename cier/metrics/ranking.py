@@ -1,0 +1,27 @@
+"""MAP, NDCG and precision of top-30 lists, as Spark's `RankingMetrics` computes them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+TOP = 30
+
+
+def ranking_metrics(hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> dict[str, float]:
+    """`hits` [users, 30] marks the listed items that are among each user's `relevant` many."""
+    places = np.arange(1, TOP + 1)
+    gains = 1 / np.log2(places + 1)
+    precisions = hits * hits.cumsum(axis=1) / places
+    return {
+        # Over all of a user's items, not at most 30 of them.
+        "map": float((precisions.sum(axis=1) / relevant).mean()),
+        "ndcg_at_30": float((hits @ gains / gains.cumsum()[relevant.clip(max=TOP) - 1]).mean()),
+        "precision_at_30": float(hits.mean()),
+    }
+
+
+def average_improvement(metrics: dict[str, float], baseline: dict[str, float]) -> float | None:
+    """The paper's Avg. Imp%: the mean relative gain in the three metrics, in percent."""
+    keys = ("map", "ndcg_at_30", "precision_at_30")
+    if not all(baseline[key] for key in keys):
+        return None
+    return 100 * float(np.mean([metrics[key] / baseline[key] - 1 for key in keys]))
