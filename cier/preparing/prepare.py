@@ -103,7 +103,8 @@ def prepare(
     has_unseen = any(each["unseen_users"] or each["unseen_items"] for each in parts)
     summary = Summary(
         source=public_name(source) if is_url(source) else Path(source).expanduser().resolve().name,
-        options={"scale": scale, "min_core": min_core, "split": split, "seed": seed},
+        options={"scale": scale, "min_core": min_core, "split": split, "seed": seed}
+        | ({"filler": filler.settings()} if filler else {}),
         columns=reviews.columns,
         rows=len(reviews.table) + len(reviews.broken),
         dropped=sieve.reasons,

@@ -8,7 +8,7 @@ from cier.report.results import Entry, Result, Study, title_of
 from cier.report.significance import resampled_spread, t_test
 from cier.report.styles import STYLES
 from cier.report.table import Cell, Table
-from cier.sentiment import BASELINE, CLASSIFIERS, MEAN_FILL, ROWS
+from cier.sentiment import BASELINE, POPULAR, ROWS, TRUE_RATINGS
 
 RANKING = ("map", "ndcg_at_30", "precision_at_30")
 _INTERVALS = (
@@ -35,26 +35,36 @@ def sentiment_tables(study: Study) -> Iterator[Table]:
     if has_classifiers:
         yield _classifiers(study, "")
     yield _recommenders(study, "")
-    if has_classifiers and any(entry.model == MEAN_FILL for entry in study.entries):
-        yield _against_the_mean(study)
+    if has_classifiers:
+        yield _against_shuffled(study)
     if any(entry.values("published_map") for entry in study.entries):
         if has_classifiers:
             yield _classifiers(study, "published_")
         yield _recommenders(study, "published_")
 
 
-def _interval(study: Study, values: Sequence[float], comparisons: int = 1) -> float | None:
+def _share(study: Study, name: str) -> float:
+    return float(study.parameter(f"{name}_share") or 0)
+
+
+def _odds(study: Study, name: str = "test") -> float:
+    """How many rows have this role for each one that is left."""
+    return _share(study, name) / (1 - _share(study, name))
+
+
+def _interval(values: Sequence[float], scored_to_trained: float, comparisons: int) -> float | None:
     if len(values) < 2:
         return None
-    test = float(study.parameter("test_share") or 0)
-    return t_test(0, resampled_spread(values, test / (1 - test)), comparisons)[1]
+    return t_test(0, resampled_spread(values, scored_to_trained), comparisons)[1]
 
 
-def _cell(study: Study, values: Sequence[float], decimals: int, comparisons: int = 1) -> str | Cell:
+def _cell(
+    scored_to_trained: float, values: Sequence[float], decimals: int, comparisons: int = 1
+) -> str | Cell:
     if not values:
         return ""
     numbers = {"": fmean(values)}
-    if (interval := _interval(study, values, comparisons)) is not None:
+    if (interval := _interval(values, scored_to_trained, comparisons)) is not None:
         numbers[" interval"] = interval
     return Cell(" ± ".join(f"{value:z.{decimals}f}" for value in numbers.values()), numbers)
 
@@ -82,10 +92,11 @@ def _table(
 def _classifiers(study: Study, prefix: str) -> Table:
     keys = ("accuracy", "f1")
     entries = [entry for entry in study.entries if entry.values("accuracy")]
-    sources = [("majority class", entries[0], "majority_")]
+    odds = _odds(study, "hidden") / (1 - _share(study, "validation"))
+    sources = [("majority class", max(entries, key=lambda each: len(each.by_split)), "majority_")]
     sources += [(study.name_of(entry), entry, "") for entry in entries]
     rows = [
-        [name, *(_cell(study, entry.values(prefix + kind + key), 3) for key in keys)]
+        [name, *(_cell(odds, entry.values(prefix + kind + key), 3) for key in keys)]
         for name, entry, kind in sources
     ]
     note = (
@@ -111,15 +122,17 @@ def _recommenders(study: Study, prefix: str) -> Table:
         ]
         row = [
             study.name_of(entry),
-            *(_cell(study, entry.values(prefix + key), 4) for key in RANKING),
+            *(_cell(_odds(study), entry.values(prefix + key), 4) for key in RANKING),
         ]
-        row.append("" if None in gains else _cell(study, [gain or 0 for gain in gains], 1))
+        row.append(
+            "undefined" if None in gains else _cell(_odds(study), [gain or 0 for gain in gains], 1)
+        )
         if not prefix:
             chosen = list(
                 zip(entry.values("als_rank"), entry.values("als_regularisation"), strict=True)
             )
             row += [
-                _cell(study, entry.values("rmse"), 3),
+                _cell(_odds(study), entry.values("rmse"), 3),
                 "{:g}, {:g}".format(*mode(chosen)) if chosen else "",
             ]
         rows.append(row)
@@ -130,31 +143,34 @@ def _recommenders(study: Study, prefix: str) -> Table:
     else:
         header += [STYLES["rmse"].label, "Rank, reg."]
         note = (
-            f"Test rows, with seen items left out. The improvement is over {BASELINE}. Validation "
+            f"Test rows, with seen items left out. The improvement is over {BASELINE}, if it has a "
+            "hit at every seed. Validation "
             "NDCG chose each seed's rank and regularisation, of which the commonest is shown; "
-            "validation RMSE chose others for RMSE."
+            f"validation RMSE chose others for RMSE. The RMSE of {POPULAR} is the mean rating's."
         )
     return _table(study, prefix, "Table 2. Recommenders", header, rows, "2-recommenders", note)
 
 
-def _against_the_mean(study: Study) -> Table:
-    """Any filling adds the fact of a review. Only a gain over the mean is sentiment's."""
-    by_name = {entry.model: entry for entry in study.entries}
-    control, tested = by_name[MEAN_FILL], [by_name[name] for name in CLASSIFIERS if name in by_name]
-    rows = []
+def _against_shuffled(study: Study) -> Table:
+    """ALS also reacts to how high and how spread the filled ratings are, which a shuffle keeps."""
+    tested = [entry for entry in study.entries if entry.values("shuffled_rmse")]
+    keys, rows = ("ndcg_at_30", "rmse"), []
+    comparisons = len(tested) * len(keys)
     for entry in tested:
-        seeds = sorted(entry.by_split.keys() & control.by_split.keys())
         row: list[str | Cell] = [study.name_of(entry)]
-        for key in ("ndcg_at_30", "rmse"):
-            gaps = [
-                entry.by_split[n].figures[key] - control.by_split[n].figures[key] for n in seeds
-            ]
-            interval = _interval(study, gaps, len(tested))
+        for key in keys:
+            pairs = zip(entry.values(key), entry.values(f"shuffled_{key}"), strict=True)
+            gaps = [own - shuffled for own, shuffled in pairs]
+            interval = _interval(gaps, _odds(study), comparisons)
             verdict = "untested" if interval is None else "unclear"
             if interval and abs(fmean(gaps)) > interval:
                 verdict = "helps" if fmean(gaps) * STYLES[key].better > 0 else "hurts"
-            row += [_cell(study, gaps, 4, len(tested)), verdict]
+            row += [_cell(_odds(study), gaps, 4, comparisons), verdict]
         rows.append(row)
     header = ["NDCG@30 gap ↑", "In ranking", "RMSE gap ↓", "In rating"]
-    note = f"Each classifier minus {MEAN_FILL}, seed by seed, with Bonferroni's correction."
+    note = (
+        "Each row minus itself with its filled ratings shuffled, with intervals widened for every "
+        f"test in the table (Bonferroni). Where even {TRUE_RATINGS} is unclear, these data cannot "
+        "show that a classifier helps."
+    )
     return _table(study, "", "Does sentiment help?", header, rows, "3-sentiment", note)

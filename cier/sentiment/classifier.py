@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, cast
+from uuid import uuid4
 
 import torch
 from pydantic import (
@@ -22,7 +23,7 @@ from cier.config import listed
 from cier.inference import batches
 from cier.models.base import Dimensions, Examples, Loss, Pairs, Tensors, Trainable, TrainingConfig
 from cier.models.cier import rating_distribution
-from cier.pretrained import PretrainedName, load_tokenizer, loaded_revision
+from cier.pretrained import LOCAL, PretrainedName, load_tokenizer, loaded_revision
 from cier.progress import Listener, ignore
 from cier.sentiment.cloze import SLOT, Verbalizer, encode_reviews
 from cier.training.engines import open_engine
@@ -65,7 +66,7 @@ def classifier_preset(name: str, preset: str) -> ClassifierConfig:
     is_prompt = "prompt" in name
     settings: dict[str, dict[str, Any]] = {
         "paper": {"epochs": 10 if is_prompt else 3},
-        # Tuned on validation rows; docs/sentiment-cf.md gives the reasons.
+        # Tuned on validation rows; docs/sentiment-cf.md says how.
         "small": {"trained_layers": 2, "epochs": 2, "learning_rate": 2e-4, "decay_share": 1.0},
         "smoke": {"backbone_layers": 1, "trained_layers": 1, "epochs": 1},
     }
@@ -107,7 +108,10 @@ class RatingClassifier(Trainable):
             head.decoder = Verbalizer(
                 head.decoder, self.tokenizer, self.template, config.label_words
             )
-        self._memory = _remembered(*source, self.first_trained, self.template)
+        # A folder can be written again, and has no revision to tell by.
+        revision = self.provenance()["backbone_revision"]
+        version = uuid4() if revision == LOCAL else revision
+        self._frozen_part = config.backbone, version, self.first_trained, self.template
 
     def learn(
         self,
@@ -184,9 +188,10 @@ class RatingClassifier(Trainable):
     @torch.no_grad()
     def _frozen_states(self, tokens: Tensor) -> Tensor:
         """Without dropout, so that they can be remembered."""
+        memory = _remembered(*self._frozen_part, self.model.device)
         texts = [row[row != NO_TOKEN] for row in tokens]
         keys = [text.numpy().tobytes() for text in texts]
-        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._memory}
+        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in memory}
         if new:
             encoder, lengths = self.model.base_model, list(map(len, new.values()))
             packed = PackedTexts(torch.tensor(lengths), encoder.device)
@@ -195,7 +200,7 @@ class RatingClassifier(Trainable):
             for layer in encoder.encoder.layer[: self.first_trained]:
                 states = packed.run(layer.eval(), states)
             new = dict(zip(new, states.split(lengths), strict=True))
-            if self._memory.size < _MOST_REMEMBERED_BYTES:
-                self._memory.update(new)
-                self._memory.size += states.nbytes
-        return torch.cat([new[key] if key in new else self._memory[key] for key in keys])
+            if memory.size < _MOST_REMEMBERED_BYTES:
+                memory.update(new)
+                memory.size += states.nbytes
+        return torch.cat([new[key] if key in new else memory[key] for key in keys])

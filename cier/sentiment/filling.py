@@ -10,6 +10,7 @@ from cier.errors import UserError
 from cier.metrics.classes import class_metrics, majority_metrics
 from cier.preparing.cleaning import copy_groups
 from cier.preparing.splitting import fill
+from cier.pretrained import loaded_revision
 from cier.progress import Listener
 from cier.sentiment import CLASSIFIERS
 from cier.sentiment.classifier import ClassifierConfig, RatingClassifier, classifier_preset
@@ -34,6 +35,14 @@ class Filler:
                 f"There is no classifier '{name}'. Choose from: {', '.join(CLASSIFIERS)}."
             )
         return cls(name, classifier_preset(name, preset))
+
+    def settings(self) -> dict[str, object]:
+        revision = self.config.backbone_revision or loaded_revision(self.config.backbone)
+        return self.config.model_dump() | {
+            "name": self.name,
+            "reads": self.reads,
+            "backbone_revision": revision,
+        }
 
     def ratings(
         self, unrated: pl.DataFrame, rated: pl.DataFrame, seed: int, listener: Listener

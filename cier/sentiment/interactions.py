@@ -58,15 +58,14 @@ def interactions_of(
     if min_core:
         sieve.keep_core(min_core)
     if protocol.max_rows:
-        # Whole users, since a random few rows would share none.
+        # User by user, since a random few rows would share none.
         users = numbered(sieve.rows, "user")
         order = np.random.default_rng(0).permutation(len(users))[users].argsort(kind="stable")
         sieve.drop("past max_rows", pl.Series(order.argsort() >= protocol.max_rows))
     sieve.require(_FEWEST_ROWS, "Give more reviews, or a lower --min-core.")
-    rows = sieve.rows
-    table = rows.select("user", "item", rating="stars").with_columns(
-        classifier_texts(rows, protocol.reads),
-        group=copy_groups(rows, pl.coalesce("text", "explanation", "headline")),
+    rows = sieve.rows.with_columns(classifier_texts(sieve.rows, protocol.reads))
+    table = rows.select("user", "item", rating="stars", reading="reading").with_columns(
+        group=copy_groups(rows, pl.coalesce("text", "explanation", "reading")),
     )
     return Interactions(table, sieve.reasons)
 

@@ -15,7 +15,7 @@ from cier.config import Config, listed
 from cier.errors import UserError
 from cier.preparing.cleaning import numbered
 from cier.progress import Listener, Progress, ignore
-from cier.sentiment import BASELINE, POPULAR, TRUE_RATINGS
+from cier.sentiment import BASELINE, CLASSIFIERS, POPULAR, TRUE_RATINGS
 from cier.sentiment.als import Factors, Ratings, Solver, fit_als
 from cier.sentiment.interactions import Role
 from cier.sentiment.ranking import as_sets, evaluate, popularity
@@ -89,6 +89,12 @@ class Trial:
         given = pl.when(is_hidden).then(hidden).when(pl.col("role") != Role.TEST).then(rating)
         return Trial(self.rows.with_columns(given=given), self.shape, self.seed)
 
+    def shuffled(self) -> "Trial":
+        """The same filled ratings, dealt to the hidden rows at random."""
+        given = pl.col("given")
+        dealt = pl.when(pl.col("role") == Role.HIDDEN).then(given.shuffle(self.seed).over("role"))
+        return Trial(self.rows.with_columns(dealt.otherwise(given)), self.shape, self.seed)
+
     def training(self, held_out: Role) -> Ratings:
         return _ratings(self.known(held_out).drop_nulls("given"), "given")
 
@@ -118,6 +124,16 @@ def recommend(
 ) -> dict[str, float]:
     """The test metrics, and the settings that the validation rows chose."""
     trial = trial.filled(name, predictions)
+    figures = _fit_and_score(name, trial, config, solver, published, listener)
+    if name in (*CLASSIFIERS, TRUE_RATINGS):
+        control = _fit_and_score(name, trial.shuffled(), config, solver, False, listener)
+        figures |= {f"shuffled_{key}": control[key] for key in ("ndcg_at_30", "rmse")}
+    return figures
+
+
+def _fit_and_score(
+    name: str, trial: Trial, config: AlsConfig, solver: Solver, published: bool, listener: Listener
+) -> dict[str, float]:
     training = trial.training(Role.TEST)
     figures: dict[str, float] = {"ranked_users": trial.held_out(Role.TEST)["user"].n_unique()}
 
@@ -139,12 +155,13 @@ def recommend(
             factors = fit(trial.training(Role.VALIDATION), setting)
             ndcgs[setting] = trial.score(factors, Role.VALIDATION)["ndcg_at_30"]
             errors[setting] = trial.rmse(factors, Role.VALIDATION)
-        to_rank, to_rate = (
-            max(settings, key=ndcgs.__getitem__),
-            min(settings, key=errors.__getitem__),
-        )
+        to_rank = max(settings, key=lambda setting: (ndcgs[setting], -errors[setting]))
+        to_rate = min(settings, key=errors.__getitem__)
     figures |= trial.score(final(to_rank), Role.TEST)
-    if name != POPULAR:
+    if name == POPULAR:
+        # It predicts no rating, so its cell shows the floor: the mean for every pair.
+        figures["rmse"] = trial.rmse(Factors(*map(torch.zeros_like, final(to_rank))), Role.TEST)
+    else:
         figures["rmse"] = trial.rmse(final(to_rate), Role.TEST)
         figures["als_rank"], figures["als_regularisation"] = to_rank
         figures["als_rank_for_rmse"], figures["als_regularisation_for_rmse"] = to_rate

@@ -30,6 +30,10 @@ def spark_session(master: str) -> Iterator[Any]:
     check_spark()
     from pyspark.sql import SparkSession
 
+    if SparkSession.getActiveSession():
+        raise UserError(
+            "A Spark session is already open here. Stop it, or pass it to spark_solver."
+        )
     settings = {
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

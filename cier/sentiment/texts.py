@@ -8,12 +8,11 @@ from cier.preparing.markup import strip_markup
 
 Reads = Literal["headline", "body", "both"]
 
-_NUMBER = r"(?:[0-9](?:[.,][0-9]| ?1/2)?|zero|one|two|three|four|five)(?: and a half)?"
-_OUT_OF = rf"(?:/|out of|of) ?{_NUMBER}"
-_STATED = rf"{_NUMBER}(?: ?{_OUT_OF})?[ +-]*(?:stars?|\*)?(?: {_OUT_OF})?"
-# Amazon writes "Five Stars" where the reviewer wrote no headline.
-_LEAD = "i give it |rating:? |rated |a solid "
-_ONLY_A_RATING = rf"(?i)^\W*(?:(?:{_LEAD})?{_STATED}(?: rating| review)?|[*★☆⭐])\W*$"
+_NUMBERS = r"[0-9]{1,2}(?:[.,][0-9]+)?|½|no|zero|one|two|three|four|five|ten|half"
+_COUNTING = rf"{_NUMBERS}|stars?|rating|rated|review|out|of|and|a|i|give|gave|it|this|solid"
+# Amazon writes "Five Stars" where the reviewer wrote no headline. Others draw the stars.
+_ONLY_A_RATING = rf"(?i)^(?:{_COUNTING}|[^\p{{L}}\p{{N}}])*$"
+_STATES_A_NUMBER = r"(?i)[0-9*★☆⭐]|star"
 
 
 def classifier_texts(rows: pl.DataFrame, reads: Reads) -> pl.Series:
@@ -21,7 +20,13 @@ def classifier_texts(rows: pl.DataFrame, reads: Reads) -> pl.Series:
     body = pl.coalesce("text", "explanation").alias("body")
     table = pl.DataFrame(strip_markup(each) for each in rows.select("headline", body))
     headline, body = (
-        pl.when(~pl.col(name).str.contains(_ONLY_A_RATING)).then(name) for name in table.columns
+        pl.when(
+            ~(
+                pl.col(name).str.contains(_ONLY_A_RATING)
+                & pl.col(name).str.contains(_STATES_A_NUMBER)
+            )
+        ).then(name)
+        for name in table.columns
     )
     chosen = {
         "headline": pl.coalesce(headline, body),

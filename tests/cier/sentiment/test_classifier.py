@@ -98,6 +98,7 @@ def test_a_headline_that_only_states_the_rating_is_not_read(reads):
         "3-Star Rating",
         "<b>Two</b> Stars",
         "5*",
+        *("⭐️⭐️⭐️", "10/10", "4½ stars", "I gave it 4-5 stars", "No stars", "Five Stars ❤️"),
     ]
     others = ["Five stars for value", "1/4 inch jack"]
     rows = pl.DataFrame(
@@ -105,7 +106,7 @@ def test_a_headline_that_only_states_the_rating_is_not_read(reads):
         {"headline": pl.String, "explanation": pl.String},
     )
     texts = classifier_texts(
-        rows.with_columns(text=pl.Series(["Body"] * 11 + [None])), reads
+        rows.with_columns(text=pl.Series(["Body"] * (len(stated) + 2) + [None])), reads
     ).to_list()
     kept = {"headline": others, "body": ["Body"] * 2, "both": [f"{each}. Body" for each in others]}
     assert texts == ["Body"] * len(stated) + kept[reads] + [None]

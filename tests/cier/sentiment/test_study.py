@@ -91,7 +91,13 @@ def test_each_row_trains_on_its_own_ratings_and_never_on_test_rows(interactions,
         "sent-bert": dict.fromkeys(pairs(Role.HIDDEN), 2),
     }[name]
     assert fitted[0] == fitted[1] == pytest.approx(pairs(Role.KEPT) | filled)
-    assert fitted[-1] == pytest.approx(pairs(Role.KEPT) | pairs(Role.VALIDATION) | filled)
+    assert fitted[2] == pytest.approx(pairs(Role.KEPT) | pairs(Role.VALIDATION) | filled)
+    if name == "true-ratings":
+        assert fitted[-1] != fitted[2]
+        assert sorted(fitted[-1].values()) == sorted(fitted[2].values())
+        assert fitted[-1].items() > pairs(Role.KEPT).items()
+    if name == "sent-bert":  # a constant says nothing, and gets no credit
+        assert figures["shuffled_rmse"] == pytest.approx(figures["rmse"])
     assert figures["ranked_users"] == len({user for user, _ in pairs(Role.TEST)})
 
 
