@@ -32,4 +32,4 @@ pytest: install
 # Both sides get the allocator settings of the training process (flows/worker.py).
 bench: install
 	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 \
-		$(BIN)/python -m tests.benchmarks.fast_path $(ARGS)
+		$(BIN)/python -m tests.benchmarks $(ARGS)

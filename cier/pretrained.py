@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from cier.errors import UserError
 
@@ -26,8 +25,9 @@ def _anchored(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
+_ANCHORED = AfterValidator(_anchored)
 # A hub name, or a folder, which is made absolute so that a saved model finds it from anywhere.
-PretrainedName = Annotated[str, Field(min_length=1), AfterValidator(_anchored)]
+PretrainedName = Annotated[str, Field(min_length=1), _ANCHORED]
 
 
 @contextmanager
@@ -48,15 +48,23 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
-@cache
+_tokenizers: dict[tuple[str, str | None], Any] = {}
+
+
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
     from transformers import AutoTokenizer
 
-    with loading(name):
-        # A review that spells out a special token, such as `</s>`, stays text.
-        return AutoTokenizer.from_pretrained(
-            name, revision=revision, split_special_tokens=True, trust_remote_code=False
+    if (name, revision) not in _tokenizers:
+        with loading(name):
+            # A review that spells out a special token, such as `</s>`, stays text.
+            tokenizer = AutoTokenizer.from_pretrained(
+                name, revision=revision, split_special_tokens=True, trust_remote_code=False
+            )
+        # Under its commit too, so that it is one object whether or not the revision is spelt out.
+        _tokenizers[name, revision] = _tokenizers.setdefault(
+            (name, revision or loaded_revision(name)), tokenizer
         )
+    return _tokenizers[name, revision]
 
 
 def loaded_revision(name: str) -> str:
@@ -65,6 +73,19 @@ def loaded_revision(name: str) -> str:
 
     cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
     return Path(cached).parent.name if isinstance(cached, str) else LOCAL
+
+
+def pretrained_names(settings: BaseModel) -> list[str]:
+    fields = type(settings).model_fields.items()
+    return [getattr(settings, key) for key, field in fields if _ANCHORED in field.metadata]
+
+
+def version_of(name: str) -> object:
+    """What changes when a pretrained model does: its commit, or the state of its folder."""
+    if not Path(name).is_dir():
+        return loaded_revision(name)
+    states = {path.name: path.stat() for path in Path(name).iterdir() if path.is_file()}
+    return {file: (state.st_size, state.st_mtime_ns) for file, state in states.items()}
 
 
 def _encodings(tokenizer: Any, texts: Sequence[str], limit: int) -> Iterator[Any]:

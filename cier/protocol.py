@@ -1,6 +1,7 @@
 """The rules that all models of a benchmark share."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from pydantic import Field, PositiveInt
 
@@ -21,4 +22,9 @@ class Protocol(Config):
     max_held_out_rows: PositiveInt | None = None
 
     def cut(self, texts: Sequence[str]) -> list[str]:
-        return cut_texts(load_tokenizer(self.reference_tokenizer), texts, self.max_tokens)
+        return list(_cut(self.reference_tokenizer, tuple(texts), self.max_tokens))
+
+
+@lru_cache(maxsize=1)  # a split's jobs come one after another, with the same references
+def _cut(tokenizer: str, texts: tuple[str, ...], max_tokens: int) -> list[str]:
+    return cut_texts(load_tokenizer(tokenizer), texts, max_tokens)

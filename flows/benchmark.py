@@ -10,6 +10,7 @@ from cier.coherence.llm_settings import LlmSettings
 from cier.report.build import Report
 from flows.display import announce, clock
 from flows.plan import Preset, make_plan
+from flows.repeats import remember
 from flows.runner import open_runner
 
 
@@ -23,6 +24,7 @@ def benchmark(
     seed: int = 0,
     overrides: dict[str, Any] = {},  # noqa: B006
     llm_judge: LlmSettings = LlmSettings(),  # noqa: B008
+    fresh: bool = False,
 ) -> Report:
     """Train, run and score recommenders that predict a rating and explain it.
 
@@ -34,6 +36,7 @@ def benchmark(
         seed: Seeds the weights, the order of rows, the curriculum and the smoothing.
         overrides: Settings that replace the preset's, such as {"epochs": 2}.
         llm_judge: Off unless enabled.
+        fresh: Run every job, also those that an earlier run finished with the same data and code.
     """
     plan = make_plan(models, preset, seed, overrides)
     if llm_judge.enabled:
@@ -45,10 +48,14 @@ def benchmark(
     with open_runner(plan, datasets, splits, {}) as runner:
         # Split by split, so that a run that is cut short still has a whole table.
         jobs = [(*split, model) for split in runner.splits for model in plan.configs]
+        if not fresh:
+            count, jobs = len(jobs), [job for job in jobs if not runner.reuse(*job)]
+            if len(jobs) < count:
+                announce(f"{count - len(jobs)} of {count} jobs were finished by earlier runs.")
         seconds_per_record: dict[str, list[float]] = {}
         for done, (dataset, split, model) in enumerate(jobs):
             message = f"Job {done + 1} of {len(jobs)}: {model} on {dataset.label}, split {split}."
-            if len(seconds_per_record) == len(plan.configs):
+            if all(name in seconds_per_record for *_, name in jobs[done:]):
                 left = sum(
                     fmean(seconds_per_record[name]) * data.sizes["records"]
                     for data, _, name in jobs[done:]
@@ -61,4 +68,6 @@ def benchmark(
             seconds_per_record.setdefault(model, []).append(pace)
         if llm_judge.enabled:
             runner.ask_llm(llm_judge)
-        return runner.report()
+        report = runner.report()
+        remember(plan, runner.sources, splits, runner.parent.id)
+        return report

@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         names = f"names, 'ablations' or 'all'; default: {models}"
         added.add_argument("--models", type=_names, default=[], metavar="A,B", help=names)
         _add_training_arguments(added, splits="all, or the first with smoke")
+        added.add_argument("--fresh", action="store_true", help="also rerun finished jobs")
         _add_llm_arguments(added)
 
     added = command("explain", "predict a user's rating of an item, and explain it")

@@ -84,17 +84,24 @@ def benchmark(
     preset: str,
     seed: int,
     overrides: list[tuple[str, str]],
+    fresh: bool,
     as_json: bool,
     llm: dict[str, Any],
 ) -> None:
     from flows.plan import make_plan
+    from flows.repeats import earlier_report
 
     datasets, settings = datasets or [SAMPLE_NAME], dict(overrides)
     # The flow checks these too, but only after its server has started.
-    name_sources(datasets)
+    sources = name_sources(datasets)
     plan = make_plan(models, preset, seed, settings)
-    arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm)
-    _run_and_print("flows.benchmark:benchmark", arguments, as_json, plan.asked)
+    arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm), fresh
+    if not (fresh or llm) and (earlier := earlier_report(plan, sources, splits)):
+        _print_report(earlier, as_json, plan.asked)
+    else:
+        _run_and_print("flows.benchmark:benchmark", arguments, as_json, plan.asked)
+    if not as_json:
+        say("To ask this run's model: cier recommend --user USER")
 
 
 def ablate(models: list[str], **options: Any) -> None:
@@ -248,6 +255,12 @@ def _run_and_print(
         finished = _run_flow(name, arguments, trains=bool(models))
     except JobsFailed as error:
         finished, failure = error.report, error
+    _print_report(finished, as_json, models)
+    if failure:
+        raise failure
+
+
+def _print_report(finished: "Report", as_json: bool, models: Sequence[str]) -> None:
     if as_json:
         keys = ("dataset", "model", "split", "run_id", "metrics")
         results = [each for each in finished.results if not models or each.model in models]
@@ -256,10 +269,6 @@ def _run_and_print(
         say("")
         print_tables(finished.brief_tables, Console())
         say("To browse and compare runs in MLflow: cier up")
-        if name == "flows.benchmark:benchmark":
-            say("To ask this run's model: cier recommend --user USER")
-    if failure:
-        raise failure
 
 
 def _prefect_api(quiet: bool = True) -> str | None:

@@ -1,7 +1,9 @@
 """Jobs as MLflow recorded them. Every report is built from these, so a rebuilt one is the same."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mlflow.entities import Run as LoggedRun
@@ -19,6 +21,9 @@ from deployments.home import home
 from flows.display import say
 from flows.tracking import Tracker
 
+# Begins a benchmark's tag for each job that it took from an earlier one.
+REUSED = "reused."
+_ASKED_AT = "asked_at"
 _UNLOGGED_BY_THE_FIRST_RELEASE = {
     "setback_decay": "1.0",
     "schedule": "curriculum",
@@ -113,10 +118,26 @@ def _cause(job: LoggedRun) -> str:
     return error.split("\n")[-1] if '  File "' in error else error  # a traceback ends in its cause
 
 
+def finished_job(tracker: Tracker, key: str) -> LoggedRun | None:
+    condition = f"params.job_key = '{key}' and attributes.status = 'FINISHED'"
+    return next(
+        iter(tracker.client.search_runs([tracker.experiment_id], condition, max_results=1)), None
+    )
+
+
+def mark_as_latest(tracker: Tracker, run_id: str) -> None:
+    """A benchmark that only reused jobs has no new job to be found by."""
+    tracker.client.set_tag(run_id, _ASKED_AT, str(time.time_ns() // 1_000_000))
+
+
 def _latest_benchmark(tracker: Tracker) -> str:
-    tested = "metrics.test_rows > 0 and attributes.status = 'FINISHED'"
-    for job in tracker.client.search_runs([tracker.experiment_id], tested, max_results=1):
-        return str(job.data.tags[MLFLOW_PARENT_RUN_ID])
+    search = partial(tracker.client.search_runs, [tracker.experiment_id], max_results=1)
+    tested = search("metrics.test_rows > 0 and attributes.status = 'FINISHED'")
+    asked = search(f"tags.{_ASKED_AT} != ''", order_by=[f"tags.{_ASKED_AT} DESC"])
+    times = {job.data.tags[MLFLOW_PARENT_RUN_ID]: job.info.start_time for job in tested}
+    times |= {run.info.run_id: int(run.data.tags[_ASKED_AT]) for run in asked}
+    if tested:
+        return str(max(times, key=times.__getitem__))
     raise UserError(
         f"MLflow has no finished job under {home()}. Run `cier benchmark` first, or set CIER_HOME."
     )
@@ -139,7 +160,16 @@ def _named_run(tracker: Tracker, name: str) -> LoggedRun:
 
 
 def _children(tracker: Tracker, parent: str) -> list[LoggedRun]:
-    children: list[LoggedRun] = []
+    """With the jobs that it reused, titled with its overrides rather than an earlier run's."""
+    logged = tracker.client.get_run(parent).data
+    reused = (
+        tracker.client.get_run(tag.removeprefix(REUSED))
+        for tag in logged.tags
+        if tag.startswith(REUSED)
+    )
+    children = [job for job in reused if job.info.lifecycle_stage == "active"]
+    for job in children:
+        job.data.params["overrides"] = logged.params["overrides"]
     condition, token = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent}'", None
     while True:
         page = tracker.client.search_runs([tracker.experiment_id], condition, page_token=token)

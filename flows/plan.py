@@ -34,6 +34,9 @@ class Plan:
     asked: list[str]
     configs: dict[str, ModelConfig]  # by name: the floors and the models asked for
 
+    def splits_of(self, present: Sequence[int], asked: Sequence[int]) -> Sequence[int]:
+        return sorted(set(asked)) or (present[:1] if self.preset == "smoke" else present)
+
     def shared_parameters(self) -> dict[str, Any]:
         overrides = ", ".join(f"{key}={value}" for key, value in self.overrides.items())
         chosen = {"preset": self.preset, "seed": self.seed, "overrides": overrides}

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,15 @@ from cier.models import model_class
 from cier.models.base import ModelConfig, Trainable
 from cier.pretrained import loaded_revision
 from cier.report.build import Report
+from cier.training.loop import Fit
 from data_checks.results import Validation
 from deployments.home import home
 from deployments.presets import deepspeed_settings
 from flows import tasks
 from flows.display import announce
 from flows.errors import JobsFailed
-from flows.finished import jobs_of
+from flows.finished import REUSED, finished_job, jobs_of, mark_as_latest
+from flows.job_keys import job_key
 from flows.labelling import ask_llm
 from flows.plan import Plan
 from flows.reporting import parent_run, publish
@@ -35,10 +37,21 @@ from flows.tasks import StoredDataset
 from flows.tracking import Run, Tracker, versions
 from flows.worker import Worker
 
+_COST = (
+    "training_rows",
+    "training_seconds",
+    "peak_memory_gb",
+    *(each.name for each in fields(Fit)),
+)
+
 
 class _Weights(NamedTuple):
     run_id: str
     training: Outcome
+
+
+def _same_weights(dataset: Path, split: int, model: str, config: ModelConfig) -> tuple[object, ...]:
+    return dataset, split, model_class(model), config.model_dump_json(exclude=config.inference_only)
 
 
 @contextmanager
@@ -55,8 +68,8 @@ def open_runner(
         with parent_run(tracker, f"{', '.join(sources)[:200]} · {plan.preset}") as parent:
             chosen = {"datasets": list(sources), "models": plan.asked, "splits": splits or "all"}
             parent.log_parameters(chosen | plan.shared_parameters() | versions() | dict(parameters))
-            runner = Runner(plan, worker, tracker, parent)
-            runner.prepare(sources, sorted(set(splits)))
+            runner = Runner(plan, worker, tracker, parent, sources)
+            runner.prepare(sorted(set(splits)))
             yield runner
 
 
@@ -66,21 +79,34 @@ class Runner:
     worker: Worker
     tracker: Tracker
     parent: Run
+    sources: Mapping[str, str]
     splits: list[tuple[StoredDataset, int]] = field(default_factory=list)
     _validations: dict[str, Validation] = field(default_factory=dict)
     _trained: dict[tuple[object, ...], _Weights] = field(default_factory=dict)
     _failures: list[str] = field(default_factory=list)
 
-    def prepare(self, sources: Mapping[str, str], splits: Sequence[int]) -> None:
+    def prepare(self, splits: Sequence[int]) -> None:
         """Everything that can fail for all jobs alike, before any of them trains."""
-        for dataset in [tasks.load(source, name) for name, source in sources.items()]:
+        for dataset in [tasks.load(source, name) for name, source in self.sources.items()]:
             self._validations[dataset.name] = tasks.validate(dataset, splits, self.parent)
-            usual = dataset.splits[:1] if self.plan.preset == "smoke" else dataset.splits
-            self.splits += [(dataset, split) for split in splits or usual]
+            self.splits += [(dataset, n) for n in self.plan.splits_of(dataset.splits, splits)]
         announce("Loading the judges. A pretrained model is downloaded on its first use.")
         load_judge(self.plan.protocol.judge, self.plan.runtime.device)
         if self.plan.protocol.calibrated_judge:
             load_tone_reader(self.plan.runtime.device)
+
+    def reuse(self, dataset: StoredDataset, split: int, model: str) -> str | None:
+        """The id of a finished job with the same key, which becomes one of this run's."""
+        earlier = finished_job(self.tracker, self._key(dataset, split, model))
+        if earlier is None:
+            return None
+        run_id = str(earlier.info.run_id)
+        self.parent.set_tags({REUSED + run_id: earlier.info.run_name})
+        if (saved := home("runs") / run_id / "model").exists():
+            cost = {key: value for key, value in earlier.data.metrics.items() if key in _COST}
+            weights = _same_weights(dataset.folder, split, model, self.plan.configs[model])
+            self._trained.setdefault(weights, _Weights(run_id, Outcome(saved, cost)))
+        return run_id
 
     def run(
         self,
@@ -115,7 +141,10 @@ class Runner:
                     deepspeed_settings(),
                     scored_part=part,
                 )
-                return self._run_stages(label, job, run)
+                metrics = self._run_stages(label, job, run)
+                if not tuned:
+                    run.log_parameters({"job_key": self._key(dataset, split, model)})
+                return metrics
         except Exception as error:
             self._fail(f"{label}: {error}")
             return None
@@ -132,18 +161,21 @@ class Runner:
 
     def report(self) -> Report:
         """Of the jobs that finished. If any failed, the report comes inside `JobsFailed`."""
+        mark_as_latest(self.tracker, self.parent.id)
         report = publish(jobs_of(self.tracker, [self.parent.id]), self.parent)
         if self._failures:
             raise JobsFailed.of(self._failures, report)
         return report
+
+    def _key(self, dataset: StoredDataset, split: int, model: str) -> str:
+        return job_key(self.plan, dataset.name, dataset.folder.name, split, model)
 
     def _fail(self, message: str) -> None:
         self._failures.append(message)
         announce(f"FAILED {message}", is_error=True)
 
     def _run_stages(self, label: str, job: Job, run: Run) -> dict[str, float]:
-        settings = job.config.model_dump_json(exclude=job.config.inference_only)
-        same_weights = (job.dataset, job.split, model_class(job.model), settings)
+        same_weights = _same_weights(job.dataset, job.split, job.model, job.config)
         earlier = self._trained.get(same_weights)
         if earlier:
             job.weights_from = earlier.training.path

@@ -1,10 +1,10 @@
 """The steps of a benchmark. Each makes one library call, logs it, and hands on a path."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
-from zlib import crc32
 
 import polars as pl
 from filelock import FileLock
@@ -54,9 +54,7 @@ class StoredDataset:
 def load(source: str, name: str) -> StoredDataset:
     """Keep a copy, so that a change to the source cannot reach a run that has begun."""
     dataset = load_dataset(source)
-    folder = home("datasets") / dataset.fingerprint[:16]
-    if dataset.dropped is not None:  # they are not in the fingerprint
-        folder = folder.with_name(f"{folder.name}-{crc32(dataset.dropped.write_csv().encode()):x}")
+    folder = home("datasets") / dataset.contents
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             dataset.save(folder)
@@ -124,13 +122,17 @@ def run_stage(
             run.log_curves(progress)
 
         outcome = worker.run(job, stage, listen)
+    measures = dict(outcome.measures)
+    run.log_metrics({f"stage_seconds.{stage}": measures.pop("stage_seconds")})
     run.log_parameters(outcome.provenance)
-    return outcome
+    return replace(outcome, measures=measures)
 
 
 @task(task_run_name="score {label}", cache_policy=NO_CACHE)
 def score(label: str, predictions: Path, job: "Job", run: Run) -> dict[str, float]:
+    started = time.perf_counter()
     metrics = judge_and_score(label, predictions, job.protocol, job.runtime.device)
+    run.log_metrics({"stage_seconds.score": time.perf_counter() - started})
     # Metrics of validation rows are kept apart from those of test rows.
     prefix = "" if job.scored_part == "test" else f"{job.scored_part}_"
     if predictions.with_name(VERDICTS).exists():

@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
@@ -134,8 +135,10 @@ def _serve(connection: Connection) -> None:
             current = job
             memory = _PeakMemory()
         try:
+            started = time.perf_counter()
             reply = getattr(current, stage)(report)
-            reply = replace(reply, measures=reply.measures | memory.measures())
+            measures = memory.measures() | {"stage_seconds": time.perf_counter() - started}
+            reply = replace(reply, measures=reply.measures | measures)
         except UserError as error:
             reply = error
         except torch.OutOfMemoryError:

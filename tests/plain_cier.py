@@ -88,13 +88,21 @@ class PlainCier(nn.Module):
         rating = -(batch.rating_target.to(device) * digits.log_softmax(-1)).sum(-1).mean()  # eq. 8
         return output.loss + self.config.rating_weight * rating, output.loss, rating  # eq. 10
 
+    def rating_pass(self, question):
+        logits = self.run(question, use_cache=False).logits
+        distribution = logits[:, -1, self.prompt.verbalizer].float().softmax(-1)
+        stars = torch.arange(1, 6, device=distribution.device)
+        return distribution, (distribution * stars).sum(-1)  # eq. 2
+
+    @torch.inference_mode()
+    def rate(self, pairs):
+        return self.rating_pass(self.question(pairs))[1]
+
     @torch.inference_mode()
     def predict(self, pairs):
         """A rating pass, then the whole prompt again and every step for every row."""
         question = self.question(pairs)
-        logits = self.run(question, use_cache=False).logits
-        distribution = logits[:, -1, self.prompt.verbalizer].float().softmax(-1)
-        ratings = (distribution * torch.arange(1, 6, device=distribution.device)).sum(-1)  # eq. 2
+        distribution, ratings = self.rating_pass(question)
 
         task = self.words(self.prompt.explanation_task).expand(len(pairs), -1, -1)
         inputs = torch.cat([question, self.soft_rating(distribution), task], dim=1)  # eq. 4

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from cier.devices import send
+
 IMPLEMENTATION = "cier"
 
 
@@ -71,13 +73,13 @@ class PackedRows:
         side_by_side = real.flatten().nonzero().squeeze(1)
         self.rows = rows
         self.prefix_length = prefix_length
-        self.positions = torch.cat([prefix, prefix_length + side_by_side % longest])[None].to(
-            device
+        self.positions = send(
+            torch.cat([prefix, prefix_length + side_by_side % longest])[None], device
         )
         self.index = packed.view(rows, longest)  # where each row's tokens are in the sequence
-        self._queries = packed.to(device)
-        self._keys = torch.cat([prefix.expand(rows, -1), self.index], dim=1).flatten().to(device)
-        self._real = side_by_side.to(device)
+        self._queries = send(packed, device)
+        self._keys = send(torch.cat([prefix.expand(rows, -1), self.index], dim=1).flatten(), device)
+        self._real = send(side_by_side, device)
 
     def pack(self, rows: Tensor) -> Tensor:
         """The real tokens of [rows, longest, ...], end to end."""

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from cier.backbone.attention import CachedRows, PackedRows, Pattern
 from cier.backbone.prompt import NO_TOKEN
+from cier.devices import send
 
 
 class Network(Protocol):
@@ -33,12 +34,12 @@ def teacher_force(network: Network, lead: Tensor, target: Tensor) -> Forced:
     is_target = target != NO_TOKEN
     longest = int(is_target.sum(1).max())
     target, is_target = target[:, :longest].long(), is_target[:, :longest]
-    inputs = torch.cat([lead, network.embed(target[:, :-1].clamp(min=0).to(device))], dim=1)
+    inputs = torch.cat([lead, network.embed(send(target[:, :-1].clamp(min=0), device))], dim=1)
     layout = PackedRows(0, pad(is_target, (given - 1, 0), value=True), device)
     hidden = network.forward(layout.pack(inputs)[None], layout)[0]
-    states = hidden.index_select(0, layout.index[:, given - 1 :][is_target].to(device))
+    states = hidden.index_select(0, send(layout.index[:, given - 1 :][is_target], device))
     return Forced(
-        hidden[layout.index[:, :given].to(device)],
+        hidden[send(layout.index[:, :given], device)],
         states,
         network.logits(states),
         target[is_target],

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from cier.backbone.language_model import keep_first_layers
+from cier.devices import send
 from cier.errors import UserError
 from cier.pretrained import loading
 
@@ -42,12 +43,12 @@ class PackedTexts:
 
     def __init__(self, lengths: Tensor, device: torch.device) -> None:
         real = torch.arange(int(lengths.max())) < lengths[:, None]
-        self.starts = (lengths.cumsum(0) - lengths).to(device)
-        self.positions = real.nonzero()[:, 1].to(device)
-        self._real = real.flatten().nonzero().squeeze(1).to(device)
+        self.starts = send(lengths.cumsum(0) - lengths, device)
+        self.positions = send(real.nonzero()[:, 1], device)
+        self._real = send(real.flatten().nonzero().squeeze(1), device)
         # A gap points at the token before it, and is masked.
-        self._spread = (real.flatten().cumsum(0) - 1).to(device)
-        self._mask = real[:, None, None].to(device)
+        self._spread = send(real.flatten().cumsum(0) - 1, device)
+        self._mask = send(real[:, None, None], device)
 
     def embed(self, encoder: Any, tokens: Tensor) -> Tensor:
         # RoBERTa counts positions from after its padding token.

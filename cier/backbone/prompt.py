@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import lru_cache
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _BEFORE_RATING = " is"
 _BEFORE_TARGET = ' {task} "'
 
 NO_TOKEN = -1
+_MOST_REMEMBERED_TEXTS = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -74,19 +76,38 @@ def build_prompt(tokenizer: Any) -> Prompt:
     )
 
 
+class _Targets:
+    """The tokens of every text so far, so that a dataset's splits and models tokenise it once."""
+
+    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
+        self._tokenizer, self._max_tokens = tokenizer, max_tokens
+        # A word should be the same token as a keyword and inside a sentence. SentencePiece sees to
+        # that with its own leading space; without one, SmolLM2 spells "guitar" in three tokens.
+        alone, spaced = tokenizer(["the", " the"], add_special_tokens=False)["input_ids"]
+        self._space = " " if spaced != alone and len(spaced) == 1 else ""
+        self._row_of: dict[str, int] = {}
+        self._rows = np.empty((0, max_tokens), dtype=np.int32)
+
+    def of(self, texts: Sequence[str]) -> Tensor:
+        if len(self._rows) > _MOST_REMEMBERED_TEXTS:
+            self._row_of, self._rows = {}, self._rows[:0].copy()
+        if new := [text for text in dict.fromkeys(texts) if text not in self._row_of]:
+            rows = np.full((len(new), self._max_tokens + 1), NO_TOKEN, dtype=np.int32)
+            spelt, eos = [self._space + text for text in new], self._tokenizer.eos_token_id
+            for row, ids in enumerate(first_tokens(self._tokenizer, spelt, self._max_tokens)):
+                rows[row, : len(ids) + 1] = [*ids, eos]
+            self._row_of.update(zip(new, count(len(self._rows))))
+            self._rows = np.concatenate([self._rows, rows[:, :-1]])
+        return torch.from_numpy(self._rows[[self._row_of[text] for text in texts]])
+
+
+# A benchmark has up to three tokenizers: the reference, CIER's and PEPLER's.
+_targets = lru_cache(maxsize=3)(_Targets)
+
+
 def encode_targets(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tensor:
     """[texts, max_tokens], filled up with NO_TOKEN. EOS follows a text only where it fits."""
-    row_of = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-    distinct = np.full((len(row_of), max_tokens + 1), NO_TOKEN, dtype=np.int32)
-    eos = tokenizer.eos_token_id
-    # A word should be the same token as a keyword and inside a sentence. SentencePiece sees to that
-    # with a leading space of its own; without one, SmolLM2 spells "guitar" in three tokens.
-    alone, spaced = tokenizer(["the", " the"], add_special_tokens=False)["input_ids"]
-    space = " " if spaced != alone and len(spaced) == 1 else ""
-    spelt = [space + text for text in row_of]
-    for row, ids in enumerate(first_tokens(tokenizer, spelt, max_tokens)):
-        distinct[row, : len(ids) + 1] = [*ids, eos]
-    return torch.from_numpy(distinct[[row_of[text] for text in texts], :max_tokens])
+    return _targets(tokenizer, max_tokens).of(texts)
 
 
 def decode_targets(tokenizer: Any, sentences: list[list[int]]) -> list[str]:

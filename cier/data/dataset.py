@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
+from zlib import crc32
 
 import polars as pl
 
@@ -76,6 +77,15 @@ class Dataset:
             for rows in table.iter_slices(100_000):
                 digest.update(rows.write_csv(include_header=False).encode())
         return digest.hexdigest()
+
+    @property
+    def contents(self) -> str:
+        """A short name for all that a job reads, which includes the dropped pairs."""
+        if self.dropped is None:
+            return self.fingerprint[:16]
+        return (
+            f"{self.fingerprint[:16]}-{crc32(self.dropped['user', 'item'].write_csv().encode()):x}"
+        )
 
     def save(self, folder: Path, notes: Mapping[str, Any] | None = None) -> None:
         """`notes` go into the manifest, for people to read."""

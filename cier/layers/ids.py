@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from cier.devices import send
 from cier.models.base import UNSEEN, Dimensions, Pairs
 
 
@@ -15,11 +16,11 @@ class IdTable(nn.Embedding):
     def forward(self, idx: Tensor) -> Tensor:
         """`idx` is on the CPU, so that looking for unseen IDs does not wait for the device."""
         device = self.weight.device
-        vectors = super().forward(idx.clamp(min=0).to(device))
+        vectors = super().forward(send(idx.clamp(min=0), device))
         unseen = idx == UNSEEN
         if unseen.any():
             # The average user or item: a row that was never trained would be noise.
-            vectors = torch.where(unseen[:, None].to(device), self.weight.mean(0), vectors)
+            vectors = torch.where(send(unseen[:, None], device), self.weight.mean(0), vectors)
         return vectors
 
 

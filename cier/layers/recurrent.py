@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from cier.backbone.prompt import NO_TOKEN
+from cier.devices import send
 from cier.layers.initial import uniform_embedding, uniform_linear
 
 # [layers, rows, width]. An LSTM's is that of its outputs and that of its cells.
@@ -26,10 +27,10 @@ class RecurrentDecoder(nn.Module):
     def forward(self, hidden: Hidden, target: Tensor) -> tuple[Tensor, Tensor]:
         """The logits at each real token of `target`, and those tokens. No padding is computed."""
         device, real = self.words.weight.device, target != NO_TOKEN
-        inputs = self.words(pad(target[:, :-1].clamp(min=0), (1, 0), value=self.bos).to(device))
+        inputs = self.words(send(pad(target[:, :-1].clamp(min=0), (1, 0), value=self.bos), device))
         packed = pack_padded_sequence(inputs, real.sum(1), batch_first=True, enforce_sorted=False)
         states, _ = pad_packed_sequence(self.cell(packed, hidden)[0], batch_first=True)
-        at_targets = real[:, : states.shape[1]].flatten().nonzero().squeeze(1).to(device)
+        at_targets = send(real[:, : states.shape[1]].flatten().nonzero().squeeze(1), device)
         logits = self.output(self.dropout(states.flatten(0, 1).index_select(0, at_targets)))
         return logits, target[real].long()
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
 from cier.backbone.prompt import NO_TOKEN, encode_targets
+from cier.devices import send
 from cier.layers.history import History, spans
 from cier.layers.initial import uniform_embedding
 from cier.models.base import Dimensions, Examples, Tensors
@@ -72,16 +73,16 @@ class TextConvolution(nn.Module):
         """
         device = self.words.weight.device
         distinct, slots = tokens.unique(return_inverse=True)
-        words = self.words(distinct.to(device))
+        words = self.words(send(distinct, device))
         products = torch.einsum("dw,fwk->dkf", words, self.filters.weight).flatten(0, 1)
         products = pad(products, (0, 0, 0, 1))  # a last row of zeros, for beyond a text's ends
         span, place = spans(lengths)
         windows = torch.stack([slots.roll(1), slots, slots.roll(-1)], dim=1) * 3 + torch.arange(3)
         windows[place == 0, 0] = len(products) - 1
         windows[place == lengths[span] - 1, 2] = len(products) - 1
-        sums = embedding_bag(windows.to(device), products, mode="sum")
-        starts = (lengths.cumsum(0) - lengths).to(device)
+        sums = embedding_bag(send(windows, device), products, mode="sum")
+        starts = send(lengths.cumsum(0) - lengths, device)
         maxima = embedding_bag(torch.arange(len(sums), device=device), sums, starts, mode="max")
         assert self.filters.bias is not None
         activated = (maxima + self.filters.bias).relu()
-        return activated * (lengths > 0).to(device)[:, None]
+        return activated * send(lengths > 0, device)[:, None]

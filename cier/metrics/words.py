@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 Sentences = Sequence[Sequence[str]]
 
 _CLITIC = re.compile(r"(?='s|'m|'ve|n't|'re|'d|'ll)")
-_MARK = re.compile(r"([,:.;!?])\1*|([()])")
+_MARK = re.compile(r"([,:.;!?()])(?:(?<![()])\1)*")
 _SPELLING = {":": ",", ";": "."}
 
 
 def normalise(text: str) -> list[str]:
     spaced = _MARK.sub(lambda run: f" {_SPELLING.get(run[0][0], run[0][0])} ", text)
-    return _CLITIC.sub(" ", spaced).split()
+    return (_CLITIC.sub(" ", spaced) if "'" in text else spaced).split()
 
 
 def split_words(texts: Iterable[str], tokenised: bool = False) -> Sentences:

@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
+from cier.devices import send
 from cier.layers.ids import IdTable
 from cier.layers.rating_head import RatingHead
 from cier.layers.vocabulary import Vocabulary, training_tokens
@@ -44,12 +45,12 @@ def pairs_of(rows: Tensors) -> Pairs:
 
 
 def rating_loss(predicted: Tensor, ratings: Tensor, weight: float = 1.0) -> Loss:
-    total = mse_loss(predicted, ratings.to(predicted.device), reduction="sum")
+    total = mse_loss(predicted, send(ratings, predicted.device), reduction="sum")
     return Loss(total, len(ratings), weight)
 
 
 def text_loss(logits: Tensor, tokens: Tensor) -> Loss:
-    return Loss(cross_entropy(logits, tokens.to(logits.device), reduction="sum"), len(tokens))
+    return Loss(cross_entropy(logits, send(tokens, logits.device), reduction="sum"), len(tokens))
 
 
 class Baseline(Trainable):

@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from cier.backbone.continuation import Forced
+from cier.devices import send
 from cier.models.base import Dimensions, Loss, ModelConfig, Tensors
 from cier.models.baseline import rating_loss
 from cier.models.peter import SMALL_TRANSFORMER, SMOKE_TRANSFORMER, Peter, PeterConfig
@@ -33,7 +34,7 @@ class Cer(Peter):
     def _further_losses(self, batch: Tensors, forced: Forced, predicted: Tensor) -> dict[str, Loss]:
         """The gradient reaches both ratings. The maximum is over real positions only."""
         states = forced.states
-        rows = forced.rows.to(states.device)[:, None].expand_as(states)
+        rows = send(forced.rows, states.device)[:, None].expand_as(states)
         maxima = states.new_zeros(len(predicted), states.shape[1])
         maxima = maxima.scatter_reduce(0, rows, states, "amax", include_self=False)
         implied = self.text_rating(maxima)

@@ -19,6 +19,7 @@ from cier.backbone.language_model import load_causal_model
 from cier.backbone.lora import LoraModel, LoraTargets
 from cier.backbone.prompt import NO_TOKEN, build_prompt, decode_targets, encode_targets
 from cier.decoding import DecodingState, greedy_decode
+from cier.devices import send
 from cier.layers.ids import IdTable
 from cier.models.base import (
     Dimensions,
@@ -223,12 +224,12 @@ class Cier(Writer):
         rows = layout.pack(torch.cat([question, answer], dim=1))
         hidden = model(torch.cat([self._words(self.prompt.instruction), rows])[None], layout)[0]
 
-        at_rating = layout.index[:, asked - 1].to(device)
-        at_targets = layout.index[:, lead:][is_target].to(device)
+        at_rating = send(layout.index[:, asked - 1], device)
+        at_targets = send(layout.index[:, lead:][is_target], device)
         rating_logits = model.logits_of(hidden[at_rating], self.verbalizer)
         text_logits = model.logits(hidden[at_targets]).float()
-        rating = cross_entropy(rating_logits, batch.rating_target.to(device), reduction="sum")
-        text = cross_entropy(text_logits, tokens[is_target].to(device), reduction="sum")
+        rating = cross_entropy(rating_logits, send(batch.rating_target, device), reduction="sum")
+        text = cross_entropy(text_logits, send(tokens[is_target], device), reduction="sum")
         return {
             # Equation 9, but a mean over tokens rather than sentences, as in the authors' code.
             "text": Loss(text, len(at_targets)),
@@ -324,7 +325,9 @@ class Cier(Writer):
         return self.language_model.logits_of(hidden, self.verbalizer).softmax(dim=-1), cache
 
     def _words(self, tokens: list[int] | Tensor) -> Tensor:
-        return self.language_model.embed(torch.as_tensor(tokens).to(self.verbalizer.device)).float()
+        return self.language_model.embed(
+            send(torch.as_tensor(tokens), self.verbalizer.device)
+        ).float()
 
     def _rating_question(self, pairs: Pairs) -> Tensor:
         """[rows, tokens, width], from the user to the position that predicts the rating."""
@@ -338,7 +341,7 @@ class Cier(Writer):
 
     def _from_rating(self, distribution: Tensor, tokens: Tensor) -> Tensor:
         """[rows, positions, width]: the rating's slot, if there is one, and the words after it."""
-        distribution = distribution.to(self.verbalizer.device)
+        distribution = send(distribution, self.verbalizer.device)
         match self.config.rating_slot:
             case "absent":
                 return self._words(tokens)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from cier.backbone.continuation import Forced
+from cier.devices import send
 from cier.layers.retrieval import SentenceEncoder, retrieve
 from cier.layers.vocabulary import Vocabulary
 from cier.models.base import Dimensions, Examples, Loss, ModelConfig, Tensors
@@ -101,9 +102,11 @@ class Erra(Peter):
     def _lead(self, rows: Tensors) -> Tensor:
         """The user, the item, two aspects, the user's and the item's sentences, and BOS."""
         ids, bos = super()._lead(rows).split(2, dim=1)
-        aspects = self.transformer.embed(self._aspects(rows).to(ids.device))
+        aspects = self.transformer.embed(send(self._aspects(rows), ids.device))
         retrieved = torch.stack([self._retrieved(rows, side) for side in ("user", "item")], dim=1)
-        return torch.cat([ids, aspects, self.from_retrieved(retrieved.to(ids.device)), bos], dim=1)
+        return torch.cat(
+            [ids, aspects, self.from_retrieved(send(retrieved, ids.device)), bos], dim=1
+        )
 
     def _aspects(self, rows: Tensors) -> Tensor:
         if "row" in rows:
@@ -123,12 +126,12 @@ class Erra(Peter):
     def _further_losses(self, batch: Tensors, forced: Forced, predicted: Tensor) -> dict[str, Loss]:
         """Minus the log of each aspect's mean probability over the sentence's positions."""
         device, aspects = predicted.device, self._aspects(batch)
-        chosen = forced.logits.gather(1, aspects[forced.rows].to(device))
+        chosen = forced.logits.gather(1, send(aspects[forced.rows], device))
         probabilities = (chosen - forced.logits.logsumexp(dim=1, keepdim=True)).exp()
         sums = predicted.new_zeros(aspects.shape).index_add(
-            0, forced.rows.to(device), probabilities
+            0, send(forced.rows, device), probabilities
         )
-        means = sums / forced.rows.bincount()[:, None].to(device)
+        means = sums / send(forced.rows.bincount()[:, None], device)
         real = aspects != _NO_ASPECT
-        total = -(means.clamp(min=1e-30).log() * real.to(device)).sum()
+        total = -(means.clamp(min=1e-30).log() * send(real, device)).sum()
         return {"aspect": Loss(total, int(real.sum()), self.config.aspect_weight)}

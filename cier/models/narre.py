@@ -6,6 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from cier.devices import send
 from cier.layers.history import spans
 from cier.layers.ids import IdTable, PairTables
 from cier.layers.reviews import Reviews, TextConvolution, percentile
@@ -43,7 +44,7 @@ class _Tower(nn.Module):
         lengths = self.reviews.lengths[rows].clamp(max=self.most_tokens)
         texts = self.convolution(self.reviews.tokens(rows, lengths), lengths)
         scores = self.attention(torch.cat([texts, self.other_ids(self.others[rows])], dim=1))
-        owner, place = (each.to(texts.device) for each in spans(counts))
+        owner, place = (send(each, texts.device) for each in spans(counts))
         padded = scores.new_full((len(owners), self.most_reviews), torch.finfo(scores.dtype).min)
         weights = padded.index_put((owner, place), scores.squeeze(1)).softmax(dim=1)[owner, place]
         pooled = texts.new_zeros(len(owners), texts.shape[1])

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cier.backbone.continuation import Forced, start_writing, teacher_force
 from cier.decoding import DecodingState
+from cier.devices import send
 from cier.layers.ids import PairTables
 from cier.layers.initial import uniform_embedding
 from cier.layers.rating_head import RatingHead
@@ -126,7 +127,7 @@ class Peter(WritingBaseline):
         """The item's position predicts every word of the sentence."""
         context = self.transformer.logits(forced.lead[:, 1]).log_softmax(dim=-1)
         is_word = forced.tokens != self.eos
-        rows, words = (each[is_word].to(context.device) for each in (forced.rows, forced.tokens))
+        rows, words = (send(each[is_word], context.device) for each in (forced.rows, forced.tokens))
         return Loss(-context[rows, words].sum(), len(words), self.config.context_weight)
 
     def _further_losses(self, batch: Tensors, forced: Forced, predicted: Tensor) -> dict[str, Loss]:

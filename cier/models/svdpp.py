@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
+from cier.devices import send
 from cier.layers.history import History
 from cier.models.base import (
     UNSEEN,
@@ -90,10 +91,10 @@ class Svdpp(Trainable):
         """The ratings, and the sum of squares of every weight that each one used."""
         device = self.user_bias.device
         rows, counts = self.history.rows(pairs.user_idx)
-        rated, counts = self.facts["item_idx"][rows].to(device), counts.to(device)
+        rated, counts = send(self.facts["item_idx"][rows], device), send(counts, device)
         starts = counts.cumsum(0) - counts
         implicit = embedding_bag(rated, self.implicit_factors, starts, mode="sum")
-        users, items = pairs.user_idx.to(device), pairs.item_idx.to(device)
+        users, items = send(pairs.user_idx, device), send(pairs.item_idx, device)
         user, item = self.user_factors[users], self.item_factors[items]
         affinity = (item * (user + implicit / counts[:, None].sqrt())).sum(dim=1)
         # An unseen user or item adds nothing to the mean.

@@ -15,7 +15,6 @@ from cier.files import staged
 from cier.report.coherence_tables import BREAKDOWN
 from cier.report.examples import Example, examples
 from cier.report.paper_tables import layouts, paper_tables
-from cier.report.plots import dot_plot, sentiment_plot
 from cier.report.render import latex, markdown
 from cier.report.results import Result, Study, studies
 from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
@@ -74,12 +73,17 @@ class Report:
 
 
 def build_report(
-    results: Sequence[Result], first: Sequence[Table] = (), sentiment: Sequence[Result] = ()
+    results: Sequence[Result],
+    first: Sequence[Table] = (),
+    sentiment: Sequence[Result] = (),
+    with_plots: bool = True,
 ) -> Report:
     """`first` are tables to stand above the results, such as that of failed jobs."""
     sections = [Section(table.title, [table]) for table in first]
-    sections += map(_section, studies(results))
+    sections += [_section(study, with_plots) for study in studies(results)]
     for study in sentiment_studies(sentiment):
+        from cier.report.plots import dot_plot
+
         plots = {"2-recommenders": dot_plot(study.entries, ["map", "ndcg_at_30", "rmse"])}
         sections.append(Section(study.title, list(sentiment_tables(study)), plots))
     return Report([*results, *sentiment], sections)
@@ -93,12 +97,19 @@ def page(sections: Sequence[Section]) -> str:
     return environment.from_string(template).render(sections=sections)
 
 
-def _section(study: Study) -> Section:
+def _section(study: Study, with_plots: bool) -> Section:
     drawn = examples(study)
+    plots = _plots(study) if with_plots else {}
+    return Section(study.title, paper_tables(study, drawn), plots, drawn)
+
+
+def _plots(study: Study) -> dict[str, str]:
+    from cier.report.plots import dot_plot, sentiment_plot  # matplotlib is slow to import
+
     plots = {each.name: dot_plot(each.entries, each.keys) for each in layouts(study)}
     measured = [entry for entry in study.entries if entry.values("training_seconds")]
     costs = [key for key in COST_STYLES if any(entry.values(key) for entry in measured)]
     plots["cost"] = dot_plot(measured, [key for key in costs if key != "epochs_run"])
     if by_stars := {model: own for model, own in study.judged.items() if "stars" in own}:
         plots[BREAKDOWN] = sentiment_plot(by_stars)
-    return Section(study.title, paper_tables(study, drawn), plots, drawn)
+    return plots

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 SIZES = ("users", "items", "records", "features")
 
-_DATASETS = {
+DATASETS = {
     "Yelp": (27_147, 20_266, 1_293_247, 7_340),
     "Amazon": (7_506, 7_360, 441_783, 5_399),
     "TripAdvisor": (9_765, 6_280, 320_023, 5_069),
@@ -22,7 +22,7 @@ class Published:
 
 def published_for(sizes: tuple[int, ...]) -> Published | None:
     """A dataset is known by its users, items and records, since its folder can have any name."""
-    for name, own in _DATASETS.items():
+    for name, own in DATASETS.items():
         if own[:3] == sizes[:3]:
             text = files("cier.report").joinpath("published.csv").read_text(encoding="utf-8")
             rows = (row for row in csv.DictReader(text.splitlines()) if row.pop("dataset") == name)

@@ -30,7 +30,7 @@ YARDSTICK = (
 _INCIDENTAL = {
     *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
     *("device", "precision", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
-    "calibrated_judge",
+    *("calibrated_judge", "job_key"),
 }
 
 

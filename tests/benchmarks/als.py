@@ -1,8 +1,6 @@
-"""The default ALS beside Spark's, on a file of ratings: `python -m tests.benchmarks.als FILE`."""
+"""The default ALS beside Spark's, on the file of --ratings."""
 
-import argparse
 import resource
-import time
 
 from cier.data.reviews import read_reviews
 from cier.sentiment.als import fit_als
@@ -10,21 +8,15 @@ from cier.sentiment.interactions import Role, StudyProtocol, interactions_of, ro
 from cier.sentiment.ranking import as_sets, evaluate
 from cier.sentiment.recommenders import Trial
 from cier.sentiment.spark import spark_session, spark_solver
+from tests.benchmarks.timing import timed
 
 
-def timed(work, *arguments):
-    started = time.perf_counter()
-    return work(*arguments), time.perf_counter() - started
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source")
-    parser.add_argument("--regularisation", type=float, default=0.1)
-    parser.add_argument("--ranks", type=int, nargs="+", default=[50, 150])
-    options = parser.parse_args()
+def als(options):
+    if not options.ratings:
+        print("ALS: skipped without --ratings")
+        return
     protocol = StudyProtocol()
-    table = interactions_of(read_reviews(options.source, needs_words=False), protocol, None).table
+    table = interactions_of(read_reviews(options.ratings, needs_words=False), protocol, None).table
     dealt = table.with_columns(role=roles_of(table["group"].to_numpy(), protocol, seed=0))
     trial = Trial.of(dealt, seed=0).filled("true-ratings", None)
     ratings = trial.training(Role.TEST)
@@ -34,10 +26,10 @@ def main():
         solvers = {"spark": spark_solver(session), "default": fit_als}
         for solver in solvers.values():  # the JVM's compiler warms up outside the timings
             solver(ratings, trial.shape, 10, 0.1, 2, 0)
-        for rank in options.ranks:
+        for rank in (50, 150):
             seconds = {}
             for name, solver in solvers.items():
-                settings = trial.shape, rank, options.regularisation, 15, 0
+                settings = trial.shape, rank, 0.1, 15, 0
                 factors, seconds[name] = timed(solver, ratings, *settings)
                 error = trial.rmse(factors, Role.TEST)
                 print(f"rank {rank}, {name}: {seconds[name]:.1f} s, held-out RMSE {error:.4f}")
@@ -47,7 +39,3 @@ def main():
     _, ranking = timed(evaluate, factors, own, own)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"ranking for all users: {ranking:.0f} s; this process's peak: {peak:.1f} GB")
-
-
-if __name__ == "__main__":
-    main()

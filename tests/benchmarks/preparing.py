@@ -1,11 +1,10 @@
-"""Times `cier prepare`: `python -m tests.benchmarks.preparing [FILE_OF_FULL_REVIEWS]`."""
+"""`cier prepare`, with its data checks, at two sizes."""
 
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -49,15 +48,10 @@ def measure(label, table, path):
     )
 
 
-def main(source=None):
-    with TemporaryDirectory() as scratch:
-        if source:
-            reviews = read_reviews(source).table["user", "item", "rating", "text"]
-            for times in (1, 10):
-                measure("extraction", multiplied(reviews, times), Path(scratch) / "a.jsonl")
-        for count, name in ((130_000, "a.csv"), (1_300_000, "a.csv"), (1_300_000, "a.jsonl")):
-            measure("given explanations", given_records(count), Path(scratch) / name)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def preparing(options):
+    if options.reviews:
+        reviews = read_reviews(options.reviews).table["user", "item", "rating", "text"]
+        for times in (1, 10):
+            measure("extraction", multiplied(reviews, times), options.scratch / "a.jsonl")
+    for count, name in ((130_000, "a.csv"), (1_300_000, "a.csv"), (1_300_000, "a.jsonl")):
+        measure("given explanations", given_records(count), options.scratch / name)

@@ -1,20 +1,18 @@
-"""`cier score` and `cier validate` on synthetic files of two sizes, to show how time grows."""
+"""`cier score` against the metrics as usually written, and the judge against a pipeline."""
 
+import json
 import random
-import tempfile
-import time
-from pathlib import Path
 
 import polars as pl
 
-from cier.data.sample import synthetic_sample
-from tests.support import run_command, write_published
+from cier.coherence import DEFAULT_JUDGE
+from cier.coherence.sentiment import load_judge
+from cier.data.predictions import read_predictions
+from cier.metrics.words import split_words
+from tests.benchmarks.timing import command, show, timed
 
-
-def seconds(*arguments, folder):
-    started = time.perf_counter()
-    run_command("cier", *arguments, cwd=folder).check_returncode()
-    return time.perf_counter() - started
+_PAIRWISE_ROWS = 8_000
+_PIPELINE_ROWS = 1_024
 
 
 def write_predictions(path, rows):
@@ -33,14 +31,57 @@ def write_predictions(path, rows):
     pl.DataFrame(columns | ratings).write_parquet(path)
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for rows in (12_900, 129_000):
-            write_predictions(folder / "predictions.parquet", rows)
-            taken = seconds("score", "predictions.parquet", folder=folder)
-            print(f"score, {rows:,} rows: {taken:.1f} s")
-        for rows in (130_000, 1_300_000):
-            dataset = synthetic_sample(rows, users=27_147, items=20_266)
-            write_published(folder / str(rows), dataset, splits=range(1, 6))
-            print(f"validate, {rows:,} records: {seconds('validate', rows, folder=folder):.1f} s")
+def pairwise(table):
+    outputs, features = split_words(table["explanation"]), set(table["feature"])
+    named = [features.intersection(output) for output in outputs]
+    overlap = sum(len(own & other) for n, own in enumerate(named) for other in named[n + 1 :])
+    distinct = []
+    for output in outputs:
+        if output not in distinct:
+            distinct.append(output)
+    count = len(outputs)
+    return {"div": 2 * overlap / (count * (count - 1)), "usr": 100 * len(distinct) / count}
+
+
+def scoring(options):
+    """The baseline is timed on few rows and scaled by their square: in full it takes too long."""
+    path = options.scratch / "predictions.parquet"
+    for rows in (_PAIRWISE_ROWS, 129_000):
+        write_predictions(path, rows)
+        printed, seconds = command("score", path, "--json", cwd=options.scratch)
+        if rows == _PAIRWISE_ROWS:
+            expected, usual = timed(pairwise, pl.read_parquet(path))
+            assert all(
+                abs(json.loads(printed)[key] - value) < 1e-9 for key, value in expected.items()
+            )
+        scaled = usual * (rows / _PAIRWISE_ROWS) ** 2
+        show(f"cier score, {rows:,} rows", rows, scaled, seconds, f"{seconds:.1f} s")
+
+
+def judge(options):
+    """The pipeline is timed on a random sample of the rows, and scaled by their number."""
+    from transformers import pipeline
+
+    path = options.outputs or next(options.trained.glob("runs/*/verdicts.parquet")).with_name(
+        "predictions.parquet"
+    )
+    texts = read_predictions(path).table["explanation"].to_list()
+    ours = load_judge(DEFAULT_JUDGE, options.runtime.device)
+    theirs = pipeline("text-classification", DEFAULT_JUDGE, device=options.runtime.device)
+    sample = random.Random(0).sample(range(len(texts)), min(len(texts), _PIPELINE_ROWS))
+    probabilities, seconds = timed(ours.probabilities, texts)
+    for size in (1, 64):
+        rows = sample[: 256 * size]
+        labels, usual = timed(
+            lambda asked, size: theirs(asked, batch_size=size), [texts[row] for row in rows], size
+        )
+        stars = probabilities[rows].argmax(1) + 1
+        same = sum(int(label["label"][0]) == own for label, own in zip(labels, stars, strict=True))
+        remark = f"same verdict in {same} of {len(rows)} rows"
+        show(
+            f"Judge, against batches of {size}",
+            len(texts),
+            usual * len(texts) / len(rows),
+            seconds,
+            remark,
+        )

@@ -205,6 +205,15 @@ def test_a_runs_id_finds_its_model_also_from_another_home(finished, folder, tmp_
         open_model(parent, "gpt")
 
 
+def test_the_same_command_again_runs_nothing(finished, folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("CIER_HOME", str(folder / ".cier"))
+    runs = len(mlflow_runs(folder / ".cier")[1])
+    assert main([*SMOKE, "hotels", "--seed=3", "--set=lora_rank=2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == json.loads(finished.stdout)
+    assert len(mlflow_runs(folder / ".cier")[1]) == runs
+
+
 def test_a_registered_model_is_served_over_http(finished, folder, tmp_path):
     home, run_id = folder / ".cier", by_model(finished)["cier"]["run_id"]
     client, uri = mlflow_runs(home)[0], f"sqlite:///{home}/mlflow/mlflow.db"
@@ -263,6 +272,25 @@ def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
     kappas = {(row["Labels of"], row["Against"]): row["Cohen's κ"] for row in agreement}
     assert kappas["ann", "bo"] == kappas["LLM judge", "bo"] == 1
     assert {("Sentiment rule", "ann"), ("Calibrated judge", "ann")} <= set(kappas)
+
+
+def test_another_benchmark_runs_only_the_jobs_that_differ(finished, folder, monkeypatch):
+    """After the tests above, since it becomes the latest benchmark."""
+    options = ["--seed=3", "--set=lora_rank=2", "--set=cier-m.inference_batch_size=5", "--json"]
+    done = run_command("cier", *SMOKE, "hotels", "--models=nrt,cier,cier-m", *options, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    before, after = by_model(finished), by_model(done)
+    assert {name: after[name]["run_id"] == before[name]["run_id"] for name in after} == {
+        "nrt": True,
+        "cier": True,
+        "cier-m": False,
+    }
+    masked = mlflow_runs(folder / ".cier")[0].get_run(after["cier-m"]["run_id"]).data
+    assert masked.params["weights_from"] == before["cier"]["run_id"]
+    monkeypatch.setenv("CIER_HOME", str(folder / ".cier"))
+    latest = jobs_of(Tracker(), []).results
+    assert [job.model for job in latest] == ["biases", "item-sentence", "nrt", "cier", "cier-m"]
+    assert len({job.parameters["overrides"] for job in latest}) == 1
 
 
 def test_one_failed_ablation_leaves_the_others_and_fails_the_run(backbones, tmp_path):

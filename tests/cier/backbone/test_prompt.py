@@ -1,7 +1,8 @@
 import pytest
 
+from cier.backbone import prompt as prompt_module
 from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
-from cier.pretrained import cut_texts, load_tokenizer
+from cier.pretrained import cut_texts, first_tokens, load_tokenizer, loaded_revision
 from tests.support import SMOLLM2
 
 
@@ -65,3 +66,17 @@ def test_references_are_cut_by_tokens_and_otherwise_unchanged():
         "Café",
         "one two 🙂",
     ]
+
+
+def test_a_text_is_tokenised_once_whoever_asks(monkeypatch):
+    tokenizer, seen = load_tokenizer(SMOLLM2), []
+    assert load_tokenizer(SMOLLM2, loaded_revision(SMOLLM2)) is tokenizer
+    monkeypatch.setattr(
+        prompt_module,
+        "first_tokens",
+        lambda own, texts, limit: seen.extend(texts) or first_tokens(own, texts, limit),
+    )
+    first = encode_targets(tokenizer, ["quokka", "two okapis", "quokka"], 7)
+    second = encode_targets(tokenizer, ["an aardvark", "two okapis"], 7)
+    assert seen == [" quokka", " two okapis", " an aardvark"]
+    assert (first[0].tolist(), first[1].tolist()) == (first[2].tolist(), second[1].tolist())

@@ -12,6 +12,7 @@ from cier.data.predictions import read_predictions
 from cier.data.sample import synthetic_sample
 from cier.data.sources import load_dataset
 from cier.errors import UserError
+from cier.inference import predict
 from cier.layers.transformer import sinusoids
 from cier.models import model_class
 from cier.models.base import UNSEEN, Dimensions, Examples, Pairs
@@ -20,6 +21,7 @@ from cier.scoring import score
 from cier.training.engines import open_engine
 from cier.training.loop import fit, fit_stages, validation_losses
 from cier.training.runtime import Runtime
+from tests.plain_baselines import plainly
 from tests.support import EXAMPLES, SMOLLM2, make_job
 
 DIMENSIONS = Dimensions(users=4, items=3, max_tokens=20, tokenizer=SMOLLM2)
@@ -139,6 +141,19 @@ def test_the_epoch_is_chosen_by_text_and_rating_unweighted():
     weights = {"text": 1, "context": 1, "rating": 0.1, "coherence": 0.1}
     assert {name: loss.weight for name, loss in losses.items()} == weights
     assert model.validation_loss(losses) == losses["text"].mean + losses["rating"].mean
+
+
+@pytest.mark.parametrize("name", ["nrt", "att2seq", "cer", "erra", "pepler"])
+def test_the_padded_uncached_form_has_the_same_losses_and_text(name):
+    model = build(name).eval()
+
+    def outcome():
+        losses = model(model.encode(EXAMPLES))
+        return [loss.mean.item() for loss in losses.values()], predict(model, EXAMPLES.pairs)[1]
+
+    losses, texts = outcome()
+    with plainly():
+        assert outcome() == (pytest.approx(losses, abs=1e-4), texts)
 
 
 def test_cers_coherence_loss_moves_both_ratings():

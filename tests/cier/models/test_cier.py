@@ -10,7 +10,7 @@ from cier.data.predictions import read_predictions
 from cier.data.sample import synthetic_sample
 from cier.decoding import greedy_decode
 from cier.inference import predict
-from cier.models.base import UNSEEN, Pairs
+from cier.models.base import UNSEEN, Pairs, joint_loss
 from cier.models.cier import (
     Cier,
     expected_rating,
@@ -181,3 +181,14 @@ def test_it_names_the_planted_feature_and_follows_the_rating(backbones, tmp_path
         _, state = model.start(Pairs(torch.arange(32), torch.arange(32)), torch.full((32,), rating))
         texts = model.texts(greedy_decode(state, model.eos, 20))
         assert sum(text.startswith(word) for text in texts) >= 28
+
+
+def test_a_training_step_reads_nothing_back_from_the_device(backbones):
+    """The meta device holds no values, so whatever would wait for a GPU fails on it."""
+    model = tiny_cier(backbones["smollm2"], lora_dropout=0.1).train()
+    batch = model.training_batch(model.encode(EXAMPLES), 1, 2, torch.Generator())
+    model.to("meta")
+    joint_loss(model(batch)).backward()
+    assert {weight.grad.device.type for weight in model.parameters() if weight.requires_grad} == {
+        "meta"
+    }

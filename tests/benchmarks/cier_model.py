@@ -1,0 +1,171 @@
+"""CIER against the plain version: the same weights, batches, precision and attention kernel."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import torch
+
+from cier.inference import predict, rate
+from cier.job import examples
+from cier.models.base import Dimensions, Pairs, joint_loss
+from cier.models.cier import Cier, CierConfig
+from cier.report.published import DATASETS
+from cier.training.engines import open_engine
+from cier.training.saved import KnownIds
+from deployments.presets import deepspeed_settings
+from tests.benchmarks.timing import compare, saved, show, timed
+from tests.plain_cier import PlainCier
+
+
+def untrained(options, users=None, items=None):
+    """At the `paper` settings; and batches spread evenly over the curriculum, after a small one."""
+    table = options.dataset.part(1, "train")
+    ids = KnownIds(table["user"], table["item"])
+    dimensions = Dimensions(
+        users=users or len(ids.users), items=items or len(ids.items), max_tokens=20
+    )
+    config = CierConfig(backbone=options.backbone, batch_size=options.batch_size)
+    torch.manual_seed(0)
+    model = Cier(config, dimensions, {}, options.runtime.dtype).to(options.runtime.device).train()
+    generator = torch.Generator().manual_seed(0)
+
+    def batch(size, step):
+        rows = model.encode(examples(table.sample(size, seed=step), ids))
+        return model.training_batch(rows, 2 * step + 1, 2 * options.batches, generator)
+
+    return model, [batch(2, 0), *(batch(options.batch_size, n) for n in range(options.batches))]
+
+
+def plain_steps(fast):
+    plain = PlainCier(fast).train()
+    trained = [weight for weight in plain.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(trained)
+
+    def step(batch):
+        plain(batch)[0].backward()
+        torch.nn.utils.clip_grad_norm_(trained, plain.config.max_gradient_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def fast_step(engine, batch):
+    engine.backward(joint_loss(engine(batch)))
+    engine.step()
+
+
+def training(options):
+    model, batches = untrained(options)
+    plain = plain_steps(model)
+    with open_engine(model, options.runtime, deepspeed_settings()) as engine:
+        _, seconds = compare(plain, partial(fast_step, engine), batches)
+    rows = options.batches * options.batch_size
+    # The three published datasets' training rows, for three epochs of five splits.
+    hours = 0.8 * sum(sizes[2] for sizes in DATASETS.values()) * 15 / (rows / seconds[1]) / 3600
+    show("CIER training", rows, *seconds, f"the paper's 15 runs would take {hours:,.0f} hours")
+
+
+def _peak_gigabytes(options, is_plain):
+    options.enter()
+    model, batches = untrained(options)
+    if is_plain:
+        step = plain_steps(model)
+        del model
+        step(batches[-1])
+    else:
+        with open_engine(model, options.runtime, deepspeed_settings()) as engine:
+            fast_step(engine, batches[-1])
+    if options.runtime.device == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e9
+    # Not getrusage, whose peak a child inherits from its parent.
+    with open("/proc/self/status") as status:  # noqa: PTH123
+        return (
+            next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e9
+        )
+
+
+def memory(options):
+    """Of whole processes, at the end of the curriculum, where rows are longest."""
+    peaks = []
+    for is_plain in (True, False):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            peaks.append(process.submit(_peak_gigabytes, options, is_plain).result())
+    theirs, ours = peaks
+    print(f"CIER peak memory: baseline {theirs:.1f} GB, ours {ours:.1f} GB, {ours / theirs:.0%}")
+
+
+def id_tables(options):
+    """What tables of Yelp's size, and drawing a batch from as many records, add to a step."""
+    steps = {}
+    for scale in (0, *options.yelp_scales):
+        model, batches = untrained(options, 27_147 * scale, 20_266 * scale)
+        with open_engine(model, options.runtime, deepspeed_settings()) as engine:
+            steps[scale] = sum([timed(fast_step, engine, each)[1] for each in batches][1:])
+        if scale:
+            sample = model.encode(examples(options.dataset.records, KnownIds([], [])))
+            drawn = torch.randint(len(sample["rating"]), (1_293_247 * scale,))
+            columns = {name: column[drawn] for name, column in sample.items()}
+            order = torch.randperm(len(drawn))[: options.batches * options.batch_size]
+            loading = sum(
+                timed(_draw, model, columns, rows)[1] for rows in order.split(options.batch_size)
+            )
+            whole, tables = steps[scale] + loading, steps[scale] - steps[0]
+            print(
+                f"{scale}x Yelp: a step takes {whole / options.batches:.2f} s, of which the ID "
+                f"tables {tables / whole:.1%} and the loader {loading / whole:.2%}",
+                flush=True,
+            )
+            del columns
+        del model, engine
+
+
+def _draw(model, columns, rows):
+    chosen = {name: column[rows] for name, column in columns.items()}
+    return model.training_batch(chosen, 1, 2, torch.Generator())
+
+
+def _both_for_inference(options):
+    """A trained model, since a random one never ends a sentence; with --shape, a random one."""
+    fast = untrained(options)[0] if options.shape else saved(options, "cier").model
+    plain = PlainCier(fast).eval()
+    fast.prepare_inference()
+    return plain, fast
+
+
+def _at_batch_size(model, size):
+    model.config = model.config.model_copy(update={"inference_batch_size": size})
+
+
+def inference(options):
+    plain, fast = _both_for_inference(options)
+    training, table = (options.dataset.part(1, part) for part in ("train", "validation"))
+    ids = KnownIds(training["user"], training["item"])
+    for size in dict.fromkeys((options.batch_size, fast.config.inference_batch_size)):
+        _at_batch_size(fast, size)
+        rows = table.head(max(size, options.batches * options.batch_size))
+        pairs = ids.pairs(rows["user"], rows["item"])
+        texts, seconds = compare(
+            lambda batch: fast.texts(plain.predict(batch)[1]),
+            lambda batch: predict(fast, batch)[1],
+            [pairs[:2], *(pairs[start : start + size] for start in range(0, len(pairs), size))],
+        )
+        theirs, ours = ([text for batch in side for text in batch] for side in texts)
+        same = sum(a == b for a, b in zip(theirs, ours, strict=True))
+        length = sum(len(fast.tokenizer.tokenize(text)) for text in ours) / len(pairs)
+        remark = f"same text in {same} of {len(pairs)} rows, {length:.1f} tokens on average"
+        show(f"CIER inference, batch {size}", len(pairs), *seconds, remark)
+
+
+def ranking(options):
+    plain, fast = _both_for_inference(options)
+    items = torch.arange(min(fast.dimensions.items, options.batches * options.batch_size))
+    _at_batch_size(fast, options.batch_size)
+    pairs = [
+        Pairs(torch.zeros_like(some), some)
+        for some in (items[:2], *items.split(options.batch_size))
+    ]
+    ratings, seconds = compare(plain.rate, partial(rate, fast), pairs)
+    gap = float((torch.cat(ratings[0]) - torch.cat(ratings[1])).abs().max())
+    show("One user's ratings of items", len(items), *seconds, f"they differ by at most {gap:.0e}")
