@@ -80,14 +80,6 @@ def pretrained_names(settings: BaseModel) -> list[str]:
     return [getattr(settings, key) for key, field in fields if _ANCHORED in field.metadata]
 
 
-def version_of(name: str) -> object:
-    """What changes when a pretrained model does: its commit, or the state of its folder."""
-    if not Path(name).is_dir():
-        return loaded_revision(name)
-    states = {path.name: path.stat() for path in Path(name).iterdir() if path.is_file()}
-    return {file: (state.st_size, state.st_mtime_ns) for file, state in states.items()}
-
-
 def _encodings(tokenizer: Any, texts: Sequence[str], limit: int) -> Iterator[Any]:
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         chunk = list(texts[start : start + _TEXTS_AT_ONCE])

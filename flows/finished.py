@@ -44,7 +44,7 @@ def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
 
     A job that is named alone brings its benchmark's floors for the same dataset and split.
     """
-    found: dict[str, LoggedRun] = {}
+    found: dict[str, tuple[tuple[int, ...], LoggedRun]] = {}
     for name in runs or [_latest_benchmark(tracker)]:
         run = _named_run(tracker, name)
         if parent := run.data.tags.get(MLFLOW_PARENT_RUN_ID):
@@ -52,8 +52,8 @@ def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
             jobs = [*floors, run]
         elif not (jobs := _children(tracker, run.info.run_id)):
             raise UserError(f"The run {name} has no jobs. Give a benchmark's id, or a job's.")
-        found |= {job.info.run_id: job for job in jobs}
-    jobs = sorted(found.values(), key=lambda job: job.info.start_time)
+        found |= {job.info.run_id: (_place(job, run), job) for job in jobs}
+    jobs = [job for _, job in sorted(found.values(), key=lambda placed: placed[0])]
     finished = [job for job in jobs if job.info.status == "FINISHED"]
     results = [_result(job) for job in finished if "test_rows" in job.data.metrics]
     for result in results:
@@ -120,9 +120,12 @@ def _cause(job: LoggedRun) -> str:
 
 def finished_job(tracker: Tracker, key: str) -> LoggedRun | None:
     condition = f"params.job_key = '{key}' and attributes.status = 'FINISHED'"
-    return next(
-        iter(tracker.client.search_runs([tracker.experiment_id], condition, max_results=1)), None
-    )
+    for job in tracker.client.search_runs([tracker.experiment_id], condition):
+        if "predictions.parquet" in {
+            each.path for each in tracker.client.list_artifacts(job.info.run_id)
+        }:
+            return job
+    return None
 
 
 def mark_as_latest(tracker: Tracker, run_id: str) -> None:
@@ -161,21 +164,38 @@ def _named_run(tracker: Tracker, name: str) -> LoggedRun:
 
 def _children(tracker: Tracker, parent: str) -> list[LoggedRun]:
     """With the jobs that it reused, titled with its overrides rather than an earlier run's."""
-    logged = tracker.client.get_run(parent).data
-    reused = (
-        tracker.client.get_run(tag.removeprefix(REUSED))
-        for tag in logged.tags
-        if tag.startswith(REUSED)
-    )
-    children = [job for job in reused if job.info.lifecycle_stage == "active"]
-    for job in children:
-        job.data.params["overrides"] = logged.params["overrides"]
+    children: list[LoggedRun] = []
+    if logged := _active(tracker, parent):
+        tags = (tag for tag in logged.data.tags if tag.startswith(REUSED))
+        children += filter(None, (_active(tracker, tag.removeprefix(REUSED)) for tag in tags))
+        for job in children:
+            job.data.params["overrides"] = logged.data.params["overrides"]
     condition, token = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent}'", None
     while True:
         page = tracker.client.search_runs([tracker.experiment_id], condition, page_token=token)
         children += page
         if not (token := page.token):
             return children
+
+
+def _active(tracker: Tracker, run_id: str) -> LoggedRun | None:
+    try:
+        run = tracker.client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+    return run if run.info.lifecycle_stage == "active" else None
+
+
+def _place(job: LoggedRun, benchmark: LoggedRun) -> tuple[int, ...]:
+    """Where the job would have begun, had the benchmark reused none."""
+    if not any(tag.startswith(REUSED) for tag in benchmark.data.tags):
+        return job.info.start_time, 0
+    asked, own = benchmark.data.params, job.data.params
+    dataset, model = (asked[f"{key}s"].find(repr(own[key])) for key in ("dataset", "model"))
+    model = FLOORS.index(own["model"]) - len(FLOORS) if own["model"] in FLOORS else model
+    return benchmark.info.start_time, dataset, _split(job), model
 
 
 def _is_floor_of(job: LoggedRun, other: LoggedRun) -> bool:

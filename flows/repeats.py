@@ -35,7 +35,7 @@ def earlier_report(
         return None
     from cier.report.build import PAGE, build_report
     from flows.finished import jobs_of, mark_as_latest
-    from flows.job_keys import job_key
+    from flows.job_keys import files_of, job_key
     from flows.tracking import Tracker
 
     run_id, tracker = note.read_text(), Tracker()
@@ -43,15 +43,18 @@ def earlier_report(
         jobs = jobs_of(tracker, [run_id])
     except UserError:  # deleted since, or in another store
         return None
-    needed = set()
+    needed, files = set(), {model: files_of(plan, model) for model in plan.configs}
     for name, source in sources.items():
         dataset = load_dataset(source)
         for split in plan.splits_of(dataset.split_numbers, splits):
             needed |= {
-                job_key(plan, name, dataset.contents, split, model) for model in plan.configs
+                job_key(plan, name, dataset.contents, split, model, files[model])
+                for model in plan.configs
             }
     page = home("reports") / run_id / PAGE
     if needed != {result.parameters.get("job_key") for result in jobs.results} or not page.exists():
+        return None
+    if tracker.client.get_run(run_id).info.lifecycle_stage != "active":
         return None
     mark_as_latest(tracker, run_id)
     say(f"The run {run_id} has done all this; --fresh would do it again. Its report: {page}")

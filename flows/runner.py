@@ -29,7 +29,7 @@ from flows import tasks
 from flows.display import announce
 from flows.errors import JobsFailed
 from flows.finished import REUSED, finished_job, jobs_of, mark_as_latest
-from flows.job_keys import job_key
+from flows.job_keys import files_of, job_key
 from flows.labelling import ask_llm
 from flows.plan import Plan
 from flows.reporting import parent_run, publish
@@ -41,6 +41,7 @@ _COST = (
     "training_rows",
     "training_seconds",
     "peak_memory_gb",
+    "peak_gpu_memory_gb",
     *(each.name for each in fields(Fit)),
 )
 
@@ -63,12 +64,13 @@ def open_runner(
         f"Running {', '.join(plan.configs)} on {', '.join(sources)}. Preset: {plan.preset} "
         f"({plan.preset_reason}). Device: {plan.runtime.device}, {plan.runtime.precision}."
     )
+    files = {model: files_of(plan, model) for model in plan.configs}
     with closing(Worker(home("logs") / f"train-{flow_run.id}.log", plan.runtime)) as worker:
         tracker = Tracker()
         with parent_run(tracker, f"{', '.join(sources)[:200]} · {plan.preset}") as parent:
             chosen = {"datasets": list(sources), "models": plan.asked, "splits": splits or "all"}
             parent.log_parameters(chosen | plan.shared_parameters() | versions() | dict(parameters))
-            runner = Runner(plan, worker, tracker, parent, sources)
+            runner = Runner(plan, worker, tracker, parent, sources, files)
             runner.prepare(sorted(set(splits)))
             yield runner
 
@@ -80,6 +82,7 @@ class Runner:
     tracker: Tracker
     parent: Run
     sources: Mapping[str, str]
+    files: Mapping[str, str]  # of each model, as they were before the worker read them
     splits: list[tuple[StoredDataset, int]] = field(default_factory=list)
     _validations: dict[str, Validation] = field(default_factory=dict)
     _trained: dict[tuple[object, ...], _Weights] = field(default_factory=dict)
@@ -142,7 +145,8 @@ class Runner:
                     scored_part=part,
                 )
                 metrics = self._run_stages(label, job, run)
-                if not tuned:
+                # After an edit in mid-run, nobody knows which version the job ran.
+                if not tuned and files_of(self.plan, model) == self.files[model]:
                     run.log_parameters({"job_key": self._key(dataset, split, model)})
                 return metrics
         except Exception as error:
@@ -161,14 +165,17 @@ class Runner:
 
     def report(self) -> Report:
         """Of the jobs that finished. If any failed, the report comes inside `JobsFailed`."""
-        mark_as_latest(self.tracker, self.parent.id)
         report = publish(jobs_of(self.tracker, [self.parent.id]), self.parent)
+        if report.results:
+            mark_as_latest(self.tracker, self.parent.id)
         if self._failures:
             raise JobsFailed.of(self._failures, report)
         return report
 
     def _key(self, dataset: StoredDataset, split: int, model: str) -> str:
-        return job_key(self.plan, dataset.name, dataset.folder.name, split, model)
+        return job_key(
+            self.plan, dataset.name, dataset.folder.name, split, model, self.files[model]
+        )
 
     def _fail(self, message: str) -> None:
         self._failures.append(message)

@@ -24,7 +24,8 @@ from deployments import addresses
 from deployments.home import home
 
 _EXPERIMENT = "cier"
-_LIBRARIES = "cier torch transformers tokenizers peft deepspeed prefect mlflow great-expectations"
+_LIBRARIES = """cier torch transformers tokenizers sentencepiece peft deepspeed numpy polars prefect
+mlflow great-expectations"""
 _SECONDS_BETWEEN_WRITES = 10
 
 

@@ -1,4 +1,4 @@
-"""The writing baselines as their authors run them: padded, with logits at every position, and for
+"""The writing baselines in their plain form: padded, with logits at every position, and for
 the Transformers with no cache. The same modules and weights do the work.
 """
 

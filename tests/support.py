@@ -90,14 +90,14 @@ def clean_environment(**variables):
     return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | variables
 
 
-def run_command(program, *arguments, cwd, **variables):
+def run_command(program, *arguments, cwd, timeout=600, **variables):
     return subprocess.run(
         [BIN / program, *map(str, arguments)],
         cwd=cwd,
         env=clean_environment(**variables),
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=timeout,
     )
 
 

@@ -56,7 +56,9 @@ def main():
     [options.source] = name_sources([options.source]).values()
     options.dataset = load_dataset(options.source)
     options.runtime = Runtime(precision=options.precision).resolved()
-    print(f"{options.dataset.name}, {options.runtime.device}, {options.runtime.precision}")
+    print(
+        f"{options.dataset.name}, {options.runtime.device}, {options.runtime.precision}", flush=True
+    )
 
     with TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
@@ -66,9 +68,8 @@ def main():
         elif not options.trained and _NEED_TRAINED_MODELS.intersection(names):
             names = dict.fromkeys(["benchmark", *names])
         options.trained = (options.trained or options.scratch / ".cier").resolve()
-        options.enter()
         for name in names:
-            BENCHMARKS[name](options)
+            options.apart(BENCHMARKS[name])
 
 
 if __name__ == "__main__":

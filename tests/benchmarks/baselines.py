@@ -16,14 +16,6 @@ from tests.plain_baselines import plainly
 MODELS = ("nrt", "att2seq", "peter", "cer", "erra", "pepler")
 
 
-def plain(work):
-    def run(batch):
-        with plainly():
-            return work(batch)
-
-    return run
-
-
 def baselines(options):
     for name in MODELS:
         trained = saved(options, name)
@@ -35,7 +27,7 @@ def baselines(options):
         rows = held_out.head(32 * steps)
         pairs = trained.ids.pairs(rows["user"], rows["item"])
         outputs, inferring = compare(
-            plain(partial(predict, model)), partial(predict, model), [pairs[:2], pairs]
+            partial(predict, model), partial(predict, model), [pairs, pairs], plainly
         )
         same = sum(a == b for a, b in zip(*(side[0][1] for side in outputs), strict=True))
         show(
@@ -50,12 +42,14 @@ def baselines(options):
         torch.manual_seed(0)
         with open_engine(model, options.runtime, deepspeed_settings()) as engine:
             _, training = compare(
-                plain(partial(fast_step, TorchEngine(twin))), partial(fast_step, engine), batches
+                partial(fast_step, TorchEngine(twin)), partial(fast_step, engine), batches, plainly
             )
-        # A job: its epochs on eight tenths of the records, and inference on one.
+        # Weighted as in a job: its epochs on eight tenths of the records, and inference on one.
         trained_rows = 8 * model.config.epochs
         jobs = [
             t * trained_rows / (steps * size) + i / len(pairs)
             for t, i in zip(training, inferring, strict=True)
         ]
-        show(f"{name} training", steps * size, *training, f"a whole job {jobs[0] / jobs[1]:.2f}x")
+        show(
+            f"{name} training", steps * size, *training, f"with inference {jobs[0] / jobs[1]:.2f}x"
+        )

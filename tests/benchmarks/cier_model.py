@@ -1,12 +1,15 @@
 """CIER against the plain version: the same weights, batches, precision and attention kernel."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+import ctypes
+import gc
+import re
 from functools import partial
+from pathlib import Path
 
 import torch
 
-from cier.inference import predict, rate
+from cier.decoding import greedy_decode
+from cier.inference import rate
 from cier.job import examples
 from cier.models.base import Dimensions, Pairs, joint_loss
 from cier.models.cier import Cier, CierConfig
@@ -19,7 +22,7 @@ from tests.plain_cier import PlainCier
 
 
 def untrained(options, users=None, items=None):
-    """At the `paper` settings; and batches spread evenly over the curriculum, after a small one."""
+    """At the `paper` settings; and batches spread evenly over the curriculum, after one more."""
     table = options.dataset.part(1, "train")
     ids = KnownIds(table["user"], table["item"])
     dimensions = Dimensions(
@@ -34,7 +37,10 @@ def untrained(options, users=None, items=None):
         rows = model.encode(examples(table.sample(size, seed=step), ids))
         return model.training_batch(rows, 2 * step + 1, 2 * options.batches, generator)
 
-    return model, [batch(2, 0), *(batch(options.batch_size, n) for n in range(options.batches))]
+    return model, [
+        batch(options.batch_size, options.batches - 1),
+        *(batch(options.batch_size, n) for n in range(options.batches)),
+    ]
 
 
 def plain_steps(fast):
@@ -64,15 +70,25 @@ def training(options):
     rows = options.batches * options.batch_size
     # The three published datasets' training rows, for three epochs of five splits.
     hours = 0.8 * sum(sizes[2] for sizes in DATASETS.values()) * 15 / (rows / seconds[1]) / 3600
-    show("CIER training", rows, *seconds, f"the paper's 15 runs would take {hours:,.0f} hours")
+    remark = f"the steps alone of the paper's 15 runs would take {hours:,.0f} hours"
+    show("CIER training", rows, *seconds, remark * (options.shape == "7b" and options.layers == 32))
+
+
+def _forget_peak():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
 
 
 def _peak_gigabytes(options, is_plain):
-    options.enter()
     model, batches = untrained(options)
     if is_plain:
         step = plain_steps(model)
         del model
+        _forget_peak()
         step(batches[-1])
     else:
         with open_engine(model, options.runtime, deepspeed_settings()) as engine:
@@ -80,24 +96,17 @@ def _peak_gigabytes(options, is_plain):
     if options.runtime.device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
     # Not getrusage, whose peak a child inherits from its parent.
-    with open("/proc/self/status") as status:  # noqa: PTH123
-        return (
-            next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e9
-        )
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
 
 
 def memory(options):
     """Of whole processes, at the end of the curriculum, where rows are longest."""
-    peaks = []
-    for is_plain in (True, False):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            peaks.append(process.submit(_peak_gigabytes, options, is_plain).result())
-    theirs, ours = peaks
+    theirs, ours = (options.apart(_peak_gigabytes, is_plain) for is_plain in (True, False))
     print(f"CIER peak memory: baseline {theirs:.1f} GB, ours {ours:.1f} GB, {ours / theirs:.0%}")
 
 
 def id_tables(options):
-    """What tables of Yelp's size, and drawing a batch from as many records, add to a step."""
+    """What tables of Yelp's size add to a step over the dataset's own, and what a batch costs."""
     steps = {}
     for scale in (0, *options.yelp_scales):
         model, batches = untrained(options, 27_147 * scale, 20_266 * scale)
@@ -119,6 +128,7 @@ def id_tables(options):
             )
             del columns
         del model, engine
+        _forget_peak()
 
 
 def _draw(model, columns, rows):
@@ -147,13 +157,16 @@ def inference(options):
         rows = table.head(max(size, options.batches * options.batch_size))
         pairs = ids.pairs(rows["user"], rows["item"])
         texts, seconds = compare(
-            lambda batch: fast.texts(plain.predict(batch)[1]),
-            lambda batch: predict(fast, batch)[1],
-            [pairs[:2], *(pairs[start : start + size] for start in range(0, len(pairs), size))],
+            lambda batch: plain.predict(batch)[1],
+            lambda batch: greedy_decode(fast.start(batch)[1], fast.eos, plain.max_tokens),
+            [
+                pairs[: options.batch_size],
+                *(pairs[start : start + size] for start in range(0, len(pairs), size)),
+            ],
         )
         theirs, ours = ([text for batch in side for text in batch] for side in texts)
         same = sum(a == b for a, b in zip(theirs, ours, strict=True))
-        length = sum(len(fast.tokenizer.tokenize(text)) for text in ours) / len(pairs)
+        length = sum(map(len, ours)) / len(pairs)
         remark = f"same text in {same} of {len(pairs)} rows, {length:.1f} tokens on average"
         show(f"CIER inference, batch {size}", len(pairs), *seconds, remark)
 
@@ -164,7 +177,7 @@ def ranking(options):
     _at_batch_size(fast, options.batch_size)
     pairs = [
         Pairs(torch.zeros_like(some), some)
-        for some in (items[:2], *items.split(options.batch_size))
+        for some in (items[: options.batch_size], *items.split(options.batch_size))
     ]
     ratings, seconds = compare(plain.rate, partial(rate, fast), pairs)
     gap = float((torch.cat(ratings[0]) - torch.cat(ratings[1])).abs().max())

@@ -13,8 +13,12 @@ def benchmark(options):
     print(f"cier --help: {command('--help', cwd=folder)[1]:.2f} s")
     arguments = ["benchmark", options.source, "--preset=small", "--splits=1", "--json"]
     printed, seconds = command(*arguments, cwd=folder)
-    metrics = [run.data.metrics for run in mlflow_runs(folder / ".cier")[1]]
-    work = sum(value for each in metrics for key, value in each.items() if key.startswith("stage_"))
+    jobs = [run.data for run in mlflow_runs(folder / ".cier")[1] if "model" in run.data.params]
+    # Not the whole training stage: its imports and loading are start-up.
+    work = sum(job.metrics["training_seconds"] for job in jobs if "weights_from" not in job.params)
+    work += sum(
+        job.metrics[f"stage_seconds.{stage}"] for job in jobs for stage in ("infer", "score")
+    )
     print(
         f"cier benchmark: {seconds:.0f} s, of which {1 - work / seconds:.1%} is not training, "
         "inference or scoring"

@@ -9,7 +9,7 @@ from cier.coherence import DEFAULT_JUDGE
 from cier.coherence.sentiment import load_judge
 from cier.data.predictions import read_predictions
 from cier.metrics.words import split_words
-from tests.benchmarks.timing import command, show, timed
+from tests.benchmarks.timing import command, saved_folder, show, timed
 
 _PAIRWISE_ROWS = 8_000
 _PIPELINE_ROWS = 1_024
@@ -55,16 +55,20 @@ def scoring(options):
                 abs(json.loads(printed)[key] - value) < 1e-9 for key, value in expected.items()
             )
         scaled = usual * (rows / _PAIRWISE_ROWS) ** 2
-        show(f"cier score, {rows:,} rows", rows, scaled, seconds, f"{seconds:.1f} s")
+        show(
+            f"cier score, {rows:,} rows",
+            rows,
+            scaled,
+            seconds,
+            f"{seconds:.1f} s; the baseline is scaled from {_PAIRWISE_ROWS:,} rows",
+        )
 
 
 def judge(options):
     """The pipeline is timed on a random sample of the rows, and scaled by their number."""
     from transformers import pipeline
 
-    path = options.outputs or next(options.trained.glob("runs/*/verdicts.parquet")).with_name(
-        "predictions.parquet"
-    )
+    path = options.outputs or saved_folder(options, "cier").with_name("predictions.parquet")
     texts = read_predictions(path).table["explanation"].to_list()
     ours = load_judge(DEFAULT_JUDGE, options.runtime.device)
     theirs = pipeline("text-classification", DEFAULT_JUDGE, device=options.runtime.device)
@@ -77,7 +81,8 @@ def judge(options):
         )
         stars = probabilities[rows].argmax(1) + 1
         same = sum(int(label["label"][0]) == own for label, own in zip(labels, stars, strict=True))
-        remark = f"same verdict in {same} of {len(rows)} rows"
+        remark = f"{len(set(texts)):,} of {len(texts):,} texts are distinct; "
+        remark += f"the baseline is scaled from {len(rows)} rows, {same} with the same verdict"
         show(
             f"Judge, against batches of {size}",
             len(texts),

@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -18,9 +19,15 @@ def timed(work, *arguments):
     return output, time.perf_counter() - started
 
 
-def compare(plain, fast, inputs):
+def compare(plain, fast, inputs, around_plain=nullcontext):
     """Each side's outputs and seconds. They take turns, and the first input only warms them up."""
-    runs = [[timed(side, each) for side in (plain, fast)] for each in inputs][1:]
+
+    def both(each):
+        with around_plain():
+            theirs = timed(plain, each)
+        return theirs, timed(fast, each)
+
+    runs = list(map(both, inputs))[1:]
     outputs = [[run[side][0] for run in runs] for side in (0, 1)]
     return outputs, [sum(run[side][1] for run in runs) for side in (0, 1)]
 
@@ -35,7 +42,7 @@ def show(work, rows, plain_seconds, fast_seconds, remark=""):
 
 def command(*arguments, cwd):
     """A `cier` command's output and seconds."""
-    done, seconds = timed(lambda: run_command("cier", *arguments, cwd=cwd))
+    done, seconds = timed(lambda: run_command("cier", *arguments, cwd=cwd, timeout=None))
     assert done.returncode == 0, done.stderr
     return done.stdout, seconds
 

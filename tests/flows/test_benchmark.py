@@ -277,7 +277,7 @@ def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
 def test_another_benchmark_runs_only_the_jobs_that_differ(finished, folder, monkeypatch):
     """After the tests above, since it becomes the latest benchmark."""
     options = ["--seed=3", "--set=lora_rank=2", "--set=cier-m.inference_batch_size=5", "--json"]
-    done = run_command("cier", *SMOKE, "hotels", "--models=nrt,cier,cier-m", *options, cwd=folder)
+    done = run_command("cier", *SMOKE, "hotels", "--models=cier-m,nrt,cier", *options, cwd=folder)
     assert done.returncode == 0, done.stderr
     before, after = by_model(finished), by_model(done)
     assert {name: after[name]["run_id"] == before[name]["run_id"] for name in after} == {
@@ -289,7 +289,7 @@ def test_another_benchmark_runs_only_the_jobs_that_differ(finished, folder, monk
     assert masked.params["weights_from"] == before["cier"]["run_id"]
     monkeypatch.setenv("CIER_HOME", str(folder / ".cier"))
     latest = jobs_of(Tracker(), []).results
-    assert [job.model for job in latest] == ["biases", "item-sentence", "nrt", "cier", "cier-m"]
+    assert [job.model for job in latest] == ["biases", "item-sentence", "cier-m", "nrt", "cier"]
     assert len({job.parameters["overrides"] for job in latest}) == 1
 
 

@@ -2,15 +2,15 @@ from pathlib import Path
 
 import pytest
 
-from flows import job_keys
-from flows.job_keys import job_key
+from flows.job_keys import files_of, job_key
 from flows.plan import make_plan
 
 JOB = {"dataset": "a", "contents": "0", "split": 1, "model": "cier"}
 
 
 def key(overrides=None, seed=0, **job):
-    return job_key(make_plan(["cier", "nrt"], "smoke", seed, overrides or {}), **JOB | job)
+    plan, job = make_plan(["cier", "nrt"], "smoke", seed, overrides or {}), JOB | job
+    return job_key(plan, **job, files=files_of(plan, job["model"]))
 
 
 def test_whatever_can_change_a_result_changes_the_key(tmp_path):
@@ -42,8 +42,10 @@ def test_whatever_can_change_a_result_changes_the_key(tmp_path):
     ],
 )
 def test_an_edit_reruns_only_the_models_that_it_reaches(monkeypatch, edited, changed):
+    plan = make_plan(["cier", "nrt"], "smoke", 0, {})
+
     def codes():
-        return {model: job_keys._code_of.__wrapped__(model) for model in ("cier", "nrt")}
+        return {model: files_of(plan, model) for model in ("cier", "nrt")}
 
     before, read = codes(), Path.read_bytes
     monkeypatch.setattr(
