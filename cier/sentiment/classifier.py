@@ -66,7 +66,7 @@ def classifier_preset(name: str, preset: str) -> ClassifierConfig:
     is_prompt = "prompt" in name
     settings: dict[str, dict[str, Any]] = {
         "paper": {"epochs": 10 if is_prompt else 3},
-        # Tuned on validation rows; docs/sentiment-cf.md says how.
+        # docs/sentiment-cf.md says how these were chosen.
         "small": {"trained_layers": 2, "epochs": 2, "learning_rate": 2e-4, "decay_share": 1.0},
         "smoke": {"backbone_layers": 1, "trained_layers": 1, "epochs": 1},
     }
