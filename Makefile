@@ -6,11 +6,13 @@ BIN := .venv/bin
 install: .venv/.installed
 
 # torch goes first and alone, so that the pin decides its build and DeepSpeed's set-up finds it.
-# Compiling every module ahead would double the time, and most are never imported.
+# pip compiles on one core. Left uncompiled, every command takes several times as long to start
+# wherever Python may not write bytecode. Some packages ship files that do not compile.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -c constraints.txt torch
 	$(BIN)/pip install --no-compile -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: install

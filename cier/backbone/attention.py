@@ -40,6 +40,14 @@ def attend_by_pattern(
     return pattern.attend(layer, query, key, value, scale=scaling, dropout_p=dropout), None
 
 
+def attention_kernel(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    """PyTorch's fused attention. On a CPU its backward pass takes three times as long in bf16."""
+    if query.is_cpu and query.requires_grad:
+        widened = query.float(), key.float(), value.float()
+        return scaled_dot_product_attention(*widened, **options).to(query.dtype)
+    return scaled_dot_product_attention(query, key, value, **options)
+
+
 def _attend_causally(
     query: Tensor, key: Tensor, value: Tensor, mutual: int = 0, **options: Any
 ) -> Tensor:
@@ -54,7 +62,7 @@ def _attend_causally(
         mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device)
         mask = mask.tril(keys - queries).repeat(group, 1)
         mask[:, :mutual] = True
-    output = scaled_dot_product_attention(query, key, value, attn_mask=mask, **options)
+    output = attention_kernel(query, key, value, attn_mask=mask, **options)
     return output.reshape(rows, heads, queries, -1).transpose(1, 2)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from cier.layers.dropout import quicken_dropout
 from cier.models.base import Loss, Trainable
 from cier.training.runtime import Runtime
 
@@ -48,6 +49,7 @@ def open_engine(
     model: Trainable, runtime: Runtime, deepspeed_settings: Mapping[str, Any] | None = None
 ) -> Iterator[Engine]:
     """An engine for a model that is already on its device."""
+    quicken_dropout(model)
     if runtime.engine == "torch":
         yield TorchEngine(model)
         return

@@ -5,9 +5,11 @@ import gc
 import re
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
+from cier.backbone.attention import attention_kernel
 from cier.decoding import greedy_decode
 from cier.inference import rate
 from cier.job import examples
@@ -48,6 +50,7 @@ def plain_steps(fast):
     trained = [weight for weight in plain.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(trained)
 
+    @patch("torch.nn.functional.scaled_dot_product_attention", attention_kernel)
     def step(batch):
         plain(batch)[0].backward()
         torch.nn.utils.clip_grad_norm_(trained, plain.config.max_gradient_norm)

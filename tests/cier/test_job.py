@@ -33,6 +33,7 @@ def test_a_saved_model_predicts_the_same(backbone, tmp_path):
         "ids.json",
         "ids.safetensors",
         "model.json",
+        "seen.parquet",
     ]
 
 

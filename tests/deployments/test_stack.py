@@ -92,7 +92,6 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         "validate hotels",
         *stages,
         "report",
-        "sentiment-cf",
     ]
 
     prepared, parent, *children = mlflow_runs(tmp_path / ".cier")[1]

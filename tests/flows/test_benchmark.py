@@ -32,7 +32,7 @@ from tests.support import (
     write_published,
 )
 
-DATASET = synthetic_sample(records=100, users=12, items=20)
+DATASET = synthetic_sample(records=100, users=20, items=10)
 SMOKE = ["benchmark", "--preset", "smoke"]
 
 

@@ -1,8 +1,10 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cier.backbone.prompt import NO_TOKEN
+from cier.layers.dropout import QuickDropout
 from cier.layers.history import History
 from cier.layers.retrieval import retrieve
 from cier.layers.reviews import TextConvolution
@@ -75,3 +77,16 @@ def test_a_vocabulary_holds_training_tokens_only():
     assert encoded[1] == [Vocabulary.EOS, NO_TOKEN, NO_TOKEN, NO_TOKEN]
     assert encoded[0][2:] == [Vocabulary.EOS, NO_TOKEN]
     assert vocabulary.texts([encoded[0][:2], []]) == ["the pool", ""]
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_quick_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(share):
+    dropout, ones = QuickDropout(share), torch.ones(501, 401)
+    torch.manual_seed(0)
+    first, second = dropout(ones), dropout(ones)
+    assert (first == 0).float().mean().item() == pytest.approx(share, abs=0.005)
+    assert first.mean().item() == pytest.approx(1, abs=0.01)
+    assert not first.equal(second)
+    torch.manual_seed(0)
+    assert dropout(ones).equal(first)
+    assert dropout.eval()(ones).equal(ones)
