@@ -1,17 +1,23 @@
 """Reading users' files, and writing ours whole or not at all."""
 
+import errno
 import io
 import json
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-from cier.errors import UserError
+from cier.errors import DiskFull, UserError
 
 # What is used of an input is held in memory. Yelp's whole review file is a third of this.
 MAX_FILE_BYTES = 16 * 2**30
+# Python's csv module has the same limit.
+MAX_CELL_CHARACTERS = 131_072
+_UNFINISHED = ".writing-"  # begins the name of what is being written
+_FULL_BELOW_BYTES = 2**20
 
 
 def checked(path: Path) -> Path:
@@ -20,6 +26,17 @@ def checked(path: Path) -> Path:
         problem = "is not a file" if path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Check the path.")
     check_size(path.stat().st_size, path)
+    return path
+
+
+def checked_parquet(path: Path) -> Path:
+    """`path`, unless its own index says that it unpacks past the limit."""
+    from pyarrow import ArrowException, parquet
+
+    with suppress(ArrowException, OSError):  # the reader says what is wrong with it
+        index = parquet.read_metadata(checked(path))
+        groups = map(index.row_group, range(index.num_row_groups))
+        check_size(sum(group.total_byte_size for group in groups), f"{path}, unpacked,")
     return path
 
 
@@ -77,8 +94,39 @@ def write_json(path: Path, content: Any) -> None:
 @contextmanager
 def staged(destination: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or folder, renamed to `destination` on success."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=destination.parent, prefix=".writing-") as scratch:
-        temporary = Path(scratch) / destination.name
-        yield temporary
-        temporary.replace(destination)
+    with explaining_full_disk(destination):
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            TemporaryDirectory(dir=destination.parent, prefix=_UNFINISHED) as scratch,
+            explaining_full_disk(destination),  # while what was written still fills it
+        ):
+            temporary = Path(scratch) / destination.name
+            yield temporary
+            temporary.replace(destination)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """What a killed process was writing there. No other may be writing."""
+    for scratch in folder.glob(f"{_UNFINISHED}*"):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(filter(Path.exists, (path, *path.absolute().parents)))).free
+
+
+@contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    """PyTorch, safetensors, polars and SQLite each have an error of their own for it."""
+    try:
+        yield
+    except DiskFull:
+        raise
+    except Exception as error:
+        over_quota = isinstance(error, OSError) and error.errno == errno.EDQUOT
+        if over_quota or free_bytes(path) < _FULL_BELOW_BYTES:
+            raise DiskFull(
+                f"The disk of {path} is full. Free some space and run the same command again: "
+                "finished jobs and checkpoints are kept."
+            ) from error
+        raise

@@ -1,6 +1,8 @@
 """A trained model's ratings and explanations for pairs."""
 
+import math
 from collections.abc import Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch import Tensor
 from cier.errors import UserError
 from cier.models.base import Pairs, Recommender
 from cier.progress import Listener, Progress, ignore
+from cier.training import ranks
 
 
 @torch.inference_mode()
@@ -26,6 +29,20 @@ def predict(
             ratings += _finite(predicted).clamp(1, 5).tolist()
         explanations += texts or []
     return ratings, explanations
+
+
+def predict_together(
+    model: Recommender, pairs: Pairs, listener: Listener = ignore, forced: Tensor | None = None
+) -> tuple[list[float], list[str]]:
+    """`predict`, with each rank taking its share of the batches that one alone would run."""
+    size = model.config.inference_batch_size
+    own = ranks.share_of(math.ceil(len(pairs) / size))
+    rows = slice(own.start * size, own.stop * size)
+    shares = ranks.gathered(
+        predict(model, pairs[rows], listener, None if forced is None else forced[rows])
+    )
+    ratings, explanations = zip(*shares, strict=True)
+    return list(chain(*ratings)), list(chain(*explanations))
 
 
 @torch.inference_mode()

@@ -1,4 +1,7 @@
-"""One model on one split of one dataset: train it, then write its predictions."""
+"""One model on one split of one dataset: train it, then write its predictions.
+
+Where several ranks share a job, each makes the same calls, and the first writes the files.
+"""
 
 import random
 import time
@@ -15,16 +18,18 @@ from cier.data.dataset import Dataset, Part
 from cier.data.predictions import FORCED_COLUMNS
 from cier.errors import UserError
 from cier.files import staged
-from cier.inference import predict
+from cier.inference import predict_together
 from cier.models import model_class
 from cier.models.base import UNSEEN, Dimensions, Examples, ModelConfig, Trainable
 from cier.pretrained import LOCAL, load_tokenizer, loaded_revision
 from cier.progress import Listener, ignore
 from cier.protocol import Protocol
+from cier.training import ranks
+from cier.training.checkpoints import Checkpoints
 from cier.training.engines import import_engine, open_engine
-from cier.training.loop import fit_stages
 from cier.training.runtime import Runtime
 from cier.training.saved import SEEN, KnownIds, TrainedModel
+from cier.training.stages import fit_stages
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Job:
     # A saved model that differs from this one only in settings that leave the weights alone.
     weights_from: Path | None = None
     scored_part: Part = "test"
+    checkpoints: Path | None = None  # a folder for this training alone
     # Kept from `train` for `infer`, so that the backbone loads once.
     _trained: TrainedModel | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -61,16 +67,19 @@ class Job:
             self._trained = replace(source, name=self.model)
         else:
             self._trained, measures = self._fit(runtime, listener)
-        with staged(self.folder / "model") as temporary:
-            self._trained.save(temporary)
-            Dataset.open(self.dataset).reviewed.write_parquet(temporary / SEEN)
+        if ranks.rank() == 0:
+            with staged(self.folder / "model") as temporary:
+                self._trained.save(temporary)
+                Dataset.open(self.dataset).reviewed.write_parquet(temporary / SEEN)
         return Outcome(self.folder / "model", measures, self._trained.model.provenance())
 
     def infer(self, listener: Listener = ignore) -> Outcome:
         trained = self._trained or TrainedModel.open(self.folder / "model", self.runtime)
         rows = self._rows(Dataset.open(self.dataset), self.scored_part)
         started = time.perf_counter()
-        ratings, explanations = trained.predict(rows["user"], rows["item"], listener)
+        trained.model.prepare_inference()
+        pairs = trained.ids.pairs(rows["user"], rows["item"])
+        ratings, explanations = predict_together(trained.model, pairs, listener)
         seconds = time.perf_counter() - started
         if not ratings and not explanations:
             raise UserError(f"{self.model} gave neither ratings nor explanations.")
@@ -86,8 +95,9 @@ class Job:
         if trained.model.takes_rating:
             table = table.with_columns(self._at_forced_ratings(trained, rows, listener))
         path = self.folder / "predictions.parquet"
-        with staged(path) as temporary:
-            table.write_parquet(temporary)
+        if ranks.rank() == 0:
+            with staged(path) as temporary:
+                table.write_parquet(temporary)
         measures = {
             f"{self.scored_part}_rows": len(rows),
             f"unseen_{self.scored_part}_rows": sum(_is_unseen(rows, trained.ids)),
@@ -118,13 +128,17 @@ class Job:
         seconds = time.perf_counter() - started
         model = kind(self.config, dimensions, facts, runtime.dtype).to(runtime.device)
         measures: dict[str, float] = {"training_rows": len(rows)}
+        checkpoints = Checkpoints(self.checkpoints, runtime.checkpoint_seconds)
         if isinstance(model, Trainable):
+            if ranks.rank():
+                torch.manual_seed(self.seed + ranks.rank())  # the same weights, but other dropout
             import_engine(runtime)
             engine = partial(open_engine, model, runtime, self.deepspeed_settings)
             started = time.perf_counter()
-            measures |= asdict(fit_stages(model, engine, training, validation, self.seed, listener))
+            options = self.seed, listener, runtime.accumulation_steps, checkpoints
+            measures |= asdict(fit_stages(model, engine, training, validation, *options))
             seconds += time.perf_counter() - started
-        return TrainedModel(self.model, model, ids), measures | {"training_seconds": seconds}
+        return TrainedModel(self.model, model, ids), measures | checkpoints.cost(seconds)
 
     def _at_forced_ratings(
         self, trained: TrainedModel, rows: pl.DataFrame, listener: Listener
@@ -135,7 +149,7 @@ class Job:
         pairs = trained.ids.pairs(rows[sample, "user"], rows[sample, "item"])
         for rating, name in FORCED_COLUMNS.items():
             forced = torch.full((count,), float(rating))
-            _, texts = predict(trained.model, pairs, listener, forced)
+            _, texts = predict_together(trained.model, pairs, listener, forced)
             yield pl.Series(name, [None] * len(rows), pl.String).scatter(sample, texts)
 
     def _rows(self, dataset: Dataset, part: Part) -> pl.DataFrame:

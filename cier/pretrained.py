@@ -1,5 +1,6 @@
 """Loading by hub name or folder, with failures that name the fix."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -75,9 +76,35 @@ def loaded_revision(name: str) -> str:
     return Path(cached).parent.name if isinstance(cached, str) else LOCAL
 
 
-def pretrained_names(settings: BaseModel) -> list[str]:
-    fields = type(settings).model_fields.items()
-    return [getattr(settings, key) for key, field in fields if _ANCHORED in field.metadata]
+def pretrained_parts(settings: BaseModel) -> list[tuple[str, str | None]]:
+    """The name of each pretrained model that the settings ask for, and its revision if pinned."""
+    return [
+        (getattr(settings, key), getattr(settings, f"{key}_revision", None))
+        for key, field in type(settings).model_fields.items()
+        if _ANCHORED in field.metadata
+    ]
+
+
+def fetch_config(name: str, revision: str | None) -> dict[str, Any]:
+    """The quickest proof that a model can be had. Without a network, the cache's copy serves."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        if Path(name).is_dir():
+            return dict(json.loads(Path(name, "config.json").read_bytes()))
+        return dict(
+            json.loads(Path(hf_hub_download(name, "config.json", revision=revision)).read_bytes())
+        )
+    except (OSError, ValueError) as error:
+        fix = "Give a Hugging Face model's name and revision, or the folder of a saved model."
+        if isinstance(error, errors.GatedRepoError):
+            fix = "It is gated. Accept its terms on Hugging Face, then run `hf auth login`."
+        elif isinstance(error, errors.LocalEntryNotFoundError):
+            fix = (
+                "It is not downloaded yet, and Hugging Face is out of reach or refuses it. Check "
+                "the name and the network, or give the folder of a copy."
+            )
+        raise UserError(f"Could not load '{name}'. {fix}") from error
 
 
 def _encodings(tokenizer: Any, texts: Sequence[str], limit: int) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from great_expectations import expectations as gxe
 from great_expectations.expectations import Expectation
 
 from cier.data.dataset import FILLED, PARTS, Dataset
+from cier.files import MAX_CELL_CHARACTERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,13 @@ def record_suites(table: pl.DataFrame) -> list[Suite]:
             required[f"no {column} is empty"] = gxe.ExpectColumnValuesToNotBeInSet(
                 column=column, value_set=[""]
             )
+    longest = pl.max_horizontal(pl.col(pl.String).str.len_chars()).fill_null(0)
+    lengths = records.select("row", is_short=longest <= MAX_CELL_CHARACTERS)
+    short = {f"no text is over {MAX_CELL_CHARACTERS:,} characters": _is_true("is_short")}
     pairs = records.select("row", "user", "item", is_unique=pl.struct("user", "item").is_unique())
     return [
         Suite("records", records.with_columns(pl.col(pl.String).str.strip_chars()), required),
+        Suite("records", lengths, short),
         Suite("records", pairs, {"no pair is repeated": _is_true("is_unique")}, stops_run=False),
     ]
 

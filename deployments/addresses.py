@@ -1,6 +1,7 @@
 """How other commands find the servers that `cier up` runs, or the user's own."""
 
 import os
+import socket
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,12 +23,18 @@ _POINTER_HEADER = b"# Written by `cier up`, and removed when it stops.\n"
 
 
 def answers(url: str) -> bool:
-    """Whether a server is there, whatever it says."""
+    """Whether a server is there, whatever it says; not just a proxy that has lost it."""
     try:
-        httpx.get(url, timeout=10, trust_env=urlsplit(url).hostname != LOOPBACK)
+        reply = httpx.get(url, timeout=10, trust_env=urlsplit(url).hostname != LOOPBACK)
     except httpx.TransportError:
         return False
-    return True
+    return reply.status_code not in (502, 503, 504)
+
+
+def free_port(port: int = 0) -> int:
+    """`port`, or any if that is 0. Raises if it cannot be had."""
+    with socket.create_server((LOOPBACK, port)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def is_http(uri: str) -> bool:

@@ -26,9 +26,13 @@ def set_defaults(variables: dict[str, str]) -> None:
         os.environ.setdefault(name, value)
 
 
+def home_path() -> Path:
+    return Path(os.environ.get("CIER_HOME") or ".cier").expanduser().resolve()
+
+
 def home(folder: str = "") -> Path:
     """CIER_HOME or a folder in it, created if need be."""
-    path = Path(os.environ.get("CIER_HOME") or ".cier").expanduser().resolve() / folder
+    path = home_path() / folder
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

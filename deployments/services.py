@@ -1,17 +1,20 @@
-"""Programs that `cier up` starts, watches and stops."""
+"""Programs that a command starts, watches and stops."""
 
+import atexit
 import os
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 import psutil
+from filelock import FileLock
 
 from cier.errors import UserError
+from deployments.addresses import LOOPBACK, answers, free_port
 from deployments.home import home
+from deployments.tether import tethered
 
 _START_SECONDS = 180
 _STOP_SECONDS = 20
@@ -24,15 +27,7 @@ class Service:
         self.name = name
         self.log = home("logs") / f"{name.lower().replace(' ', '-')}.log"
         with self.log.open("w") as output:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", *arguments],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                # Out of Ctrl-C's reach, so that the worker can be stopped before its server.
-                start_new_session=True,
-            )
+            self.process = tethered(arguments, output, env=environment)
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -71,3 +66,21 @@ class Service:
     def _failure(self, what: str) -> UserError:
         ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
         return UserError(f"The {self.name} {what}. Its log, {self.log}, ends:\n{ending}")
+
+
+def prefect_start_lock() -> FileLock:
+    """Servers that open a new database together race on its migration."""
+    return FileLock(home("prefect") / "start.lock")
+
+
+@contextmanager
+def temporary_prefect_server() -> Iterator[str]:
+    """Its address. It starts meanwhile, and lasts until exit, when Prefect sends its last logs."""
+    with prefect_start_lock():
+        port = free_port()
+        arguments = ["deployments.prefect_server", str(port), "temporary"]
+        server = Service("temporary Prefect server", arguments, os.environ)
+        atexit.register(server.stop)
+        api = f"http://{LOOPBACK}:{port}/api"
+        yield api
+        server.wait_until(lambda: answers(f"{api}/health"))

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from cier.errors import UserError
 from deployments import addresses
 from deployments.addresses import LOOPBACK, answers
 from deployments.home import home
-from deployments.services import Service
+from deployments.services import Service, prefect_start_lock
 
 _WORK_POOL = "cier"  # as in prefect.yaml
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -32,7 +31,9 @@ def serve(own_prefect_api: str | None, prefect_port: int | None, mlflow_port: in
         stack = _Stack(cleanup)
         print("Starting. The first start builds the databases, and takes longer.", flush=True)
         mlflow_ui = stack.start_mlflow(mlflow_port)
-        api = own_prefect_api or stack.start_prefect(prefect_port)
+        with prefect_start_lock():
+            api = own_prefect_api or stack.start_prefect(prefect_port)
+            stack.wait_for_servers()
         stack.start_worker(api)
         print(f"\nMLflow UI   {mlflow_ui}")
         if own_prefect_api:
@@ -85,7 +86,7 @@ class _Stack:
         origin = f"http://{LOOPBACK}:{port}"
         service = self._start(
             "Prefect server",
-            ["prefect", "server", "start", "--host", LOOPBACK, "--port", str(port)],
+            ["deployments.prefect_server", str(port)],
             PREFECT_API_URL=f"{origin}/api",
             # Relative, so that the UI also works as localhost and through a forwarded port.
             PREFECT_SERVER_UI_API_URL="/api",
@@ -95,9 +96,11 @@ class _Stack:
         self._starting[service] = f"{origin}/api/health"
         return f"{origin}/api"
 
-    def start_worker(self, api: str) -> None:
+    def wait_for_servers(self) -> None:
         for server, url in self._starting.items():
             server.wait_until(lambda url=url: answers(url))  # type: ignore[misc]
+
+    def start_worker(self, api: str) -> None:
         self._environment |= {"PREFECT_API_URL": api, "PREFECT_CLI_PROMPT": "false"}
         self._environment.setdefault("PREFECT_WORKER_QUERY_SECONDS", "2")
         # One run at a time: each takes every core, or the GPU.
@@ -120,8 +123,8 @@ class _Stack:
     def _free_port(chosen: int | None, usual: int, option: str) -> int:
         """The user's choice, or else the usual port if it is free, or else any."""
         for port in (usual, 0) if chosen is None else (chosen,):
-            with suppress(OSError, OverflowError), socket.create_server((LOOPBACK, port)) as probe:
-                return int(probe.getsockname()[1])
+            with suppress(OSError, OverflowError):
+                return addresses.free_port(port)
         raise UserError(f"Port {chosen} is in use or not allowed. Choose another with {option}.")
 
 

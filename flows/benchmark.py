@@ -1,14 +1,12 @@
 """The `cier` flow: load, validate, then for each split train, infer and score; then report."""
 
-import time
-from statistics import fmean
 from typing import Any
 
 from prefect import flow
 
 from cier.coherence.llm_settings import LlmSettings
 from cier.report.build import Report
-from flows.display import announce, clock
+from flows.display import announce
 from flows.plan import Preset, make_plan
 from flows.repeats import remember
 from flows.runner import open_runner
@@ -25,6 +23,7 @@ def benchmark(
     overrides: dict[str, Any] = {},  # noqa: B006
     llm_judge: LlmSettings = LlmSettings(),  # noqa: B008
     fresh: bool = False,
+    dask: str = "",
 ) -> Report:
     """Train, run and score recommenders that predict a rating and explain it.
 
@@ -37,35 +36,20 @@ def benchmark(
         overrides: Settings that replace the preset's, such as {"epochs": 2}.
         llm_judge: Off unless enabled.
         fresh: Run every job, also those that an earlier run finished with the same data and code.
+        dask: A Dask scheduler's address, whose workers run the jobs. Empty: this machine does.
     """
-    plan = make_plan(models, preset, seed, overrides)
+    plan = make_plan(models, preset, seed, overrides, dask)
     if llm_judge.enabled:
         llm_judge.key()  # fails now rather than after training
         announce(
             f"After training, {llm_judge.model} at {llm_judge.server} gets at most "
             f"{llm_judge.rows:,} requests for each model and dataset."
         )
-    with open_runner(plan, datasets, splits, {}) as runner:
+    with open_runner(plan, datasets, splits, {}, fresh) as runner:
         # Split by split, so that a run that is cut short still has a whole table.
-        jobs = [(*split, model) for split in runner.splits for model in plan.configs]
-        if not fresh:
-            count, jobs = len(jobs), [job for job in jobs if not runner.reuse(*job)]
-            if len(jobs) < count:
-                announce(f"{count - len(jobs)} of {count} jobs were finished by earlier runs.")
-        seconds_per_record: dict[str, list[float]] = {}
-        for done, (dataset, split, model) in enumerate(jobs):
-            message = f"Job {done + 1} of {len(jobs)}: {model} on {dataset.label}, split {split}."
-            if all(name in seconds_per_record for *_, name in jobs[done:]):
-                left = sum(
-                    fmean(seconds_per_record[name]) * data.sizes["records"]
-                    for data, _, name in jobs[done:]
-                )
-                message += f" About {clock(left)} remaining in all."
-            announce(message)
-            started = time.monotonic()
-            runner.run(dataset, split, model, plan.configs[model])
-            pace = (time.monotonic() - started) / dataset.sizes["records"]
-            seconds_per_record.setdefault(model, []).append(pace)
+        runner.run(
+            [runner.order(*split, model) for split in runner.splits for model in plan.configs]
+        )
         if llm_judge.enabled:
             runner.ask_llm(llm_judge)
         report = runner.report()

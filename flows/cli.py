@@ -22,9 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if llm := {key[4:]: options.pop(key) for key in list(options) if key.startswith("llm_")}:
         options["llm"] = {key: value for key, value in llm.items() if value is not None}
     try:
+        from cier.files import explaining_full_disk
+        from deployments.home import home_path
         from flows import commands
 
-        getattr(commands, name)(**options)
+        with explaining_full_disk(home_path()):
+            getattr(commands, name)(**options)
     except (UserError, PermissionError) as error:
         print(f"cier: {error}", file=sys.stderr)
         return 1
@@ -77,7 +80,6 @@ def _parser() -> argparse.ArgumentParser:
         names = f"names, 'ablations' or 'all'; default: {models}"
         added.add_argument("--models", type=_names, default=[], metavar="A,B", help=names)
         _add_training_arguments(added, splits="all, or the first with smoke")
-        added.add_argument("--fresh", action="store_true", help="also rerun finished jobs")
         _add_llm_arguments(added)
 
     added = command("explain", "predict a user's rating of an item, and explain it")
@@ -119,6 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--models", type=_names, default=[], metavar="A,B", help=f"default: {', '.join(ROWS)}")
     add("--published", action="store_true", help="also score on training rows, as the paper did")
     add("--seed", type=int, default=0, metavar="N", help="the first of the seeds; default: 0")
+    add("--fresh", action="store_true", help="also rerun finished jobs")
     _add_preset_arguments(added)
 
     added = command("report", "rebuild the tables and plots from finished runs")
@@ -150,6 +153,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--html", type=Path, metavar="FILE", help="also write a page, with the coherence plot")
 
     _add_annotate_steps(command("annotate", "have people label coherence", json=False))
+
+    command("doctor", "check the device, DeepSpeed, model access and free disk")
 
     summary = "run the Prefect server, a worker and the MLflow UI until Ctrl-C"
     add = command("up", summary, json=False).add_argument
@@ -208,6 +213,8 @@ def _add_training_arguments(command: argparse.ArgumentParser, splits: str) -> No
     add("datasets", nargs="*", metavar="DATASET", help="default: the built-in synthetic sample")
     add("--splits", type=_numbers, default=[], metavar="1,2", help=f"default: {splits}")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--fresh", action="store_true", help="also rerun finished jobs")
+    add("--dask", default="", metavar="ADDRESS", help="run the jobs on this scheduler's workers")
     _add_preset_arguments(command)
 
 

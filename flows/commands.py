@@ -1,12 +1,11 @@
 """What each `cier` command does. Each imports only what it needs, since imports take seconds."""
 
 import json
+import os
 import shlex
-import signal
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -85,6 +84,7 @@ def benchmark(
     seed: int,
     overrides: list[tuple[str, str]],
     fresh: bool,
+    dask: str,
     as_json: bool,
     llm: dict[str, Any],
 ) -> None:
@@ -94,8 +94,9 @@ def benchmark(
     datasets, settings = datasets or [SAMPLE_NAME], dict(overrides)
     # The flow checks these too, but only after its server has started.
     sources = name_sources(datasets)
-    plan = make_plan(models, preset, seed, settings)
-    arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm), fresh
+    point_prefect_at_home()
+    plan = make_plan(models, preset, seed, settings, dask)
+    arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm), fresh, dask
     if not (fresh or llm) and (earlier := earlier_report(plan, sources, splits)):
         _print_report(earlier, as_json, plan.asked)
     else:
@@ -117,6 +118,8 @@ def grid(
     preset: str,
     seed: int,
     overrides: list[tuple[str, str]],
+    fresh: bool,
+    dask: str,
     as_json: bool,
 ) -> None:
     from flows.search import make_search
@@ -126,8 +129,9 @@ def grid(
     for key, listed in values:
         tried.setdefault(key, []).extend(filter(None, map(str.strip, listed.split(","))))
     name_sources(datasets)
-    search = make_search(model, tried, metric, preset, seed, settings)
-    arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings
+    point_prefect_at_home()
+    search = make_search(model, tried, metric, preset, seed, settings, dask)
+    arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings, fresh, dask
     _run_and_print("flows.grid:grid", arguments, as_json, [search.model])
 
 
@@ -142,18 +146,21 @@ def sentiment_cf(
     scale: tuple[float, float] | None,
     encoding: str | None,
     min_core: int | None,
+    fresh: bool,
     as_json: bool,
 ) -> None:
-    from cier.data.fetch import is_url
+    from cier.data.fetch import SECRET_URL, is_url, public_name
     from cier.data.reviews import file_of
     from cier.files import checked
     from flows.study_plan import make_study_plan
 
     if not is_url(source):
         checked(Path(file_of(source)).expanduser())
+    elif public_name(source) != source:
+        os.environ[SECRET_URL], source = source, public_name(source)  # Prefect stores parameters
     plan = make_study_plan(models, preset, seed, dict(overrides))
     reading = columns or {}, list(scale or ()), encoding or "", min_core or 1
-    arguments = source, models, preset, seed, dict(overrides), published, *reading
+    arguments = source, models, preset, seed, dict(overrides), published, *reading, fresh
     _run_and_print("flows.sentiment_cf:sentiment_cf", arguments, as_json, plan.asked)
 
 
@@ -212,6 +219,19 @@ def annotate_import(sheets: list[Path], as_json: bool) -> None:
         print_tables(tables, Console())
 
 
+def doctor(as_json: bool) -> None:
+    from flows.doctor import examine
+
+    findings = list(examine())
+    if as_json:
+        _print_json([finding._asdict() for finding in findings])
+    else:
+        for check, state, detail in findings:
+            print(f"{state:8} {check}: {detail}")
+    if failed := [finding.check for finding in findings if finding.state == "failed"]:
+        raise UserError(f"The default benchmark cannot run here. See above: {', '.join(failed)}.")
+
+
 def up(prefect_port: int | None, mlflow_port: int | None) -> None:
     from deployments.stack import serve
 
@@ -237,12 +257,18 @@ def _llm_settings(options: dict[str, Any]) -> "LlmSettings":
 
 
 def _run_flow(name: str, arguments: Sequence[object], trains: bool = False) -> "Report":
+    from deployments.services import temporary_prefect_server
+
     with redirect_stdout(sys.stderr):
-        with nullcontext() if _prefect_api() else _starting_temporary_server():
+        own_api = _prefect_api()
+        with nullcontext(own_api) if own_api else temporary_prefect_server() as api:
             flow = resolve_name(name)  # slow, and free while the server starts
             if trains:
                 import data_checks.validate  # noqa: F401
-        finished: Report = flow(*arguments)
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        with temporary_settings({PREFECT_API_URL: api}):
+            finished: Report = flow(*arguments)
         return finished
 
 
@@ -297,23 +323,6 @@ def _prefect_api(quiet: bool = True) -> str | None:
                 "prefect.toml."
             ) from error
     return api
-
-
-@contextmanager
-def _starting_temporary_server() -> Iterator[None]:
-    """Start, meanwhile, the server that Prefect would start for a flow and stops at exit."""
-    from prefect.server.api.server import SubprocessASGIServer
-
-    def start() -> None:
-        # The server inherits this mask. Ctrl-C reaches it too, and were it to stop first, the flow
-        # would spend minutes trying to report its own end.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        SubprocessASGIServer().start()
-
-    with ThreadPoolExecutor(1) as thread:
-        started = thread.submit(start)
-        yield
-        started.result()
 
 
 def _print_json(content: object) -> None:

@@ -1,6 +1,7 @@
 """Messages and progress, on standard error and in the log of the Prefect run."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,13 +37,15 @@ def clock(seconds: float) -> str:
 @contextmanager
 def showing_progress(label: str, log: Callable[[str], None] | None = None) -> Iterator[Listener]:
     """A live bar on a terminal; otherwise, and for `log`, a line now and then."""
+    # Bars of jobs in several threads would overwrite each other.
+    is_live = _console.is_terminal and threading.current_thread() is threading.main_thread()
     bars = Bars(
         BarColumn(20),
         TextColumn("{task.description}", markup=False),
         console=_console,
         transient=True,
         redirect_stdout=False,
-        disable=not _console.is_terminal,
+        disable=not is_live,
     )
     bar = bars.add_task(label, total=None)
     starts: dict[str, tuple[float, int]] = {}  # each stage's first report: the time, the work done
@@ -62,7 +65,7 @@ def showing_progress(label: str, log: Callable[[str], None] | None = None) -> It
                 last_line = now
                 if log:
                     log(text)
-                if not _console.is_terminal:
+                if not is_live:
                     say(text)
         bars.update(bar, description=text, completed=progress.done, total=progress.total)
 

@@ -1,12 +1,23 @@
-"""The failure of a run that still has results."""
+"""The failures of runs and jobs."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from cier.errors import UserError
+from cier.errors import RunStopped, UserError
+
+LESS_MEMORY = (
+    "Raise accumulation_steps, which keeps the result; lower inference_batch_size; or choose a "
+    "smaller preset."
+)
+
+
+class Abandoned(RunStopped):
+    """What Ctrl-C and Cancel are to a job in another thread or on another machine."""
 
 
 class JobsFailed(UserError):
+    """Of a run that still has results."""
+
     def __init__(self, message: str, report: Any = None) -> None:
         """`report` is that of the jobs that finished."""
         super().__init__(message)

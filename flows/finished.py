@@ -16,6 +16,7 @@ from cier.models import FLOORS
 from cier.report.grid import grid_tables
 from cier.report.results import BESIDE, HUMAN_LABELS, LLM_LABELS, Result
 from cier.report.table import Table
+from cier.sentiment import ROWS
 from cier.training.saved import SEEN
 from deployments.home import home
 from flows.display import say
@@ -61,7 +62,9 @@ def jobs_of(tracker: Tracker, runs: Sequence[str]) -> Jobs:
     tables = list(
         grid_tables([_result(job) for job in finished if "validation_rows" in job.data.metrics])
     )
-    if rows := [[job.info.run_name, _cause(job)] for job in jobs if job.info.status != "FINISHED"]:
+    # A job that lost its Dask worker is run again, under the same name.
+    names = {job.info.run_name for job in finished}
+    if rows := [[job.info.run_name, _cause(job)] for job in jobs if job.info.run_name not in names]:
         tables.insert(0, Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures"))
     sentiment = [_result(job) for job in finished if "study" in job.data.params]
     return Jobs(results, tables, sentiment)
@@ -118,16 +121,6 @@ def _cause(job: LoggedRun) -> str:
     return error.split("\n")[-1] if '  File "' in error else error  # a traceback ends in its cause
 
 
-def finished_job(tracker: Tracker, key: str) -> LoggedRun | None:
-    condition = f"params.job_key = '{key}' and attributes.status = 'FINISHED'"
-    for job in tracker.client.search_runs([tracker.experiment_id], condition):
-        if "predictions.parquet" in {
-            each.path for each in tracker.client.list_artifacts(job.info.run_id)
-        }:
-            return job
-    return None
-
-
 def mark_as_latest(tracker: Tracker, run_id: str) -> None:
     """A benchmark that only reused jobs has no new job to be found by."""
     tracker.client.set_tag(run_id, _ASKED_AT, str(time.time_ns() // 1_000_000))
@@ -170,6 +163,8 @@ def _children(tracker: Tracker, parent: str) -> list[LoggedRun]:
         children += filter(None, (_active(tracker, tag.removeprefix(REUSED)) for tag in tags))
         for job in children:
             job.data.params["overrides"] = logged.data.params["overrides"]
+            if "study" in job.data.params:
+                job.data.params["study"] = parent
     condition, token = f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{parent}'", None
     while True:
         page = tracker.client.search_runs([tracker.experiment_id], condition, page_token=token)
@@ -189,13 +184,15 @@ def _active(tracker: Tracker, run_id: str) -> LoggedRun | None:
 
 
 def _place(job: LoggedRun, benchmark: LoggedRun) -> tuple[int, ...]:
-    """Where the job would have begun, had the benchmark reused none."""
-    if not any(tag.startswith(REUSED) for tag in benchmark.data.tags):
-        return job.info.start_time, 0
-    asked, own = benchmark.data.params, job.data.params
+    """Where the job would have begun, had the benchmark run every job itself, one at a time."""
+    asked, own, begun = benchmark.data.params, job.data.params, job.info.start_time
+    if "study" in own:
+        return benchmark.info.start_time, ROWS.index(own["model"]), _split(job)
+    if "datasets" not in asked or "model" not in own:
+        return (begun,)
     dataset, model = (asked[f"{key}s"].find(repr(own[key])) for key in ("dataset", "model"))
     model = FLOORS.index(own["model"]) - len(FLOORS) if own["model"] in FLOORS else model
-    return benchmark.info.start_time, dataset, _split(job), model
+    return benchmark.info.start_time, dataset, _split(job), model, begun
 
 
 def _is_floor_of(job: LoggedRun, other: LoggedRun) -> bool:

@@ -24,6 +24,8 @@ def grid(
     preset: Preset = "auto",
     seed: int = 0,
     overrides: dict[str, Any] = {},  # noqa: B006
+    fresh: bool = False,
+    dask: str = "",
 ) -> Report:
     """Try every combination of settings on the validation rows, and test the best.
 
@@ -36,26 +38,29 @@ def grid(
         preset: auto is paper where a GPU can hold it, and small otherwise.
         seed: The same for every combination.
         overrides: Settings that replace the preset's in every combination.
+        fresh: Run every job, also those that an earlier run finished with the same data and code.
+        dask: A Dask scheduler's address, whose workers run the jobs. Empty: this machine does.
     """  # noqa: RUF002
-    search = make_search(model, values, metric, preset, seed, overrides)
-    with open_runner(search.plan, datasets, splits, {"grid": values or PAPER_GRID}) as runner:
+    search = make_search(model, values, metric, preset, seed, overrides, dask)
+    with open_runner(
+        search.plan, datasets, splits, {"grid": values or PAPER_GRID}, fresh
+    ) as runner:
         for dataset, split in runner.splits:
             _search(runner, search, dataset, split)
         return runner.report()
 
 
 def _search(runner: Runner, search: Search, dataset: StoredDataset, split: int) -> None:
-    plan, model, keys, candidates, metric = search
-    shortfalls: dict[int, float] = {}
-    for number, config in enumerate(candidates):
-        announce(
-            f"Combination {number + 1} of {len(candidates)} on {dataset.label}, split {split}."
-        )
-        if metrics := runner.run(dataset, split, model, config, "validation", keys, metric):
-            shortfalls[number] = shortfall(metric, metrics)
-    if shortfalls:
+    _, model, keys, candidates, metric = search
+    announce(f"Trying {len(candidates)} combinations on {dataset.name}, split {split}.")
+    tried = runner.run(
+        [
+            runner.order(dataset, split, model, each, "validation", keys, metric)
+            for each in candidates
+        ]
+    )
+    orders = [runner.order(dataset, split, floor) for floor in FLOORS if floor != model]
+    if shortfalls := {n: shortfall(metric, metrics) for n, metrics in enumerate(tried) if metrics}:
         best = candidates[min(shortfalls, key=shortfalls.__getitem__)]
-        runner.run(dataset, split, model, best, "test", keys, metric)
-    for floor in FLOORS:
-        if floor != model:
-            runner.run(dataset, split, floor, plan.configs[floor])
+        orders.insert(0, runner.order(dataset, split, model, best, "test", keys, metric))
+    runner.run(orders)

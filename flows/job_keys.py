@@ -6,17 +6,24 @@ import re
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cier
 from cier.coherence import calibrated
-from cier.models import model_class
-from cier.pretrained import loaded_revision, pretrained_names
+from cier.models import model_class, variant
+from cier.models.base import ModelConfig
+from cier.pretrained import loaded_revision, pretrained_parts
+from cier.training.runtime import Runtime
 from deployments.presets import deepspeed_settings
 from flows.plan import Plan
 from flows.tracking import versions
 
+if TYPE_CHECKING:
+    from flows.study_plan import StudyPlan
+
 _SOURCE = Path(cier.__file__).parent
 _EVERY_JOB = ("cier.job", "cier.scoring")
+_EVERY_STUDY_JOB = ("cier.sentiment.job", "cier.sentiment.recommenders")
 _IMPORT = re.compile(r"^\s*from (cier[\w.]*) import \(?([\w\s,]+?)\)?$", re.MULTILINE)
 _TOP_IMPORT = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)
 
@@ -25,18 +32,51 @@ def _digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def job_key(plan: Plan, dataset: str, contents: str, split: int, model: str, files: str) -> str:
-    """`files` is `files_of` the model. A hub model has a commit only once it has been loaded."""
-    config = plan.configs[model]
-    return _digest(
-        {
-            "job": [dataset, contents, split, model, plan.preset, plan.seed, files],
-            "settings": [each.model_dump() for each in (config, plan.protocol, plan.runtime)],
-            "commits": list(map(loaded_revision, _pretrained(plan, model))),
-            "engine": deepspeed_settings(),
-            "libraries": versions(),
-        }
-    )
+def job_key(
+    plan: Plan,
+    dataset: str,
+    contents: str,
+    split: int,
+    model: str,
+    files: str,
+    config: ModelConfig | None = None,
+    role: object = None,
+) -> str:
+    """`files` is `files_of` the model. A grid gives its own `config`, and the `role` in it."""
+    config = config or plan.configs[model]
+    weights = weights_key(plan, contents, split, model, files, config)
+    return _digest([weights, dataset, model, plan.preset, config.model_dump(), role])
+
+
+def weights_key(
+    plan: Plan, contents: str, split: int, model: str, files: str, config: ModelConfig
+) -> str:
+    """The same for jobs that differ only in their names and in how they infer."""
+    settings = config.model_dump(exclude=config.inference_only), plan.protocol.model_dump()
+    job = contents, split, variant(model).model, plan.seed, files, settings
+    return _key(job, plan.runtime, _pretrained(plan, config))
+
+
+def study_files(plan: "StudyPlan", row: str) -> str:
+    """As `files_of`, for a row of the sentiment study."""
+    return _state_of(filter(None, map(_file_of, _EVERY_STUDY_JOB)), _backbones(plan, row))
+
+
+def _backbones(plan: "StudyPlan", row: str) -> list[str]:
+    return [plan.classifiers[row].backbone] if row in plan.classifiers else []
+
+
+def study_key(plan: "StudyPlan", row: str, reviews: object, files: str) -> str:
+    """`reviews` names the data, the seed and what is measured."""
+    configs = plan.protocol, plan.als, plan.classifiers.get(row)
+    settings = [config and config.model_dump() for config in configs]
+    return _key([reviews, row, plan.preset, settings, files], plan.runtime, _backbones(plan, row))
+
+
+def _key(job: object, runtime: Runtime, pretrained: list[str]) -> str:
+    """A hub model has a commit only once its configuration has been fetched."""
+    how = runtime.model_dump(exclude={"checkpoint_seconds"}), deepspeed_settings(), versions()
+    return _digest([job, how, list(map(loaded_revision, pretrained))])
 
 
 def files_of(plan: Plan, model: str) -> str:
@@ -47,8 +87,12 @@ def files_of(plan: Plan, model: str) -> str:
     if own.parent != _SOURCE:
         # A user's package may import its own parts in any way, so all of it counts.
         sources += own.parent.rglob("*.py") if own.stem == "__init__" else [own]
+    return _state_of(sources, _pretrained(plan, plan.configs[model]))
+
+
+def _state_of(sources: Iterable[Path], pretrained: list[str]) -> str:
     code = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in _imported(sources))
-    folders = filter(Path.is_dir, map(Path, _pretrained(plan, model)))
+    folders = filter(Path.is_dir, map(Path, pretrained))
     weights = {
         str(path): path.stat() for folder in folders for path in folder.iterdir() if path.is_file()
     }
@@ -57,8 +101,8 @@ def files_of(plan: Plan, model: str) -> str:
     )
 
 
-def _pretrained(plan: Plan, model: str) -> list[str]:
-    names = [*pretrained_names(plan.configs[model]), *pretrained_names(plan.protocol)]
+def _pretrained(plan: Plan, config: ModelConfig) -> list[str]:
+    names = [name for each in (config, plan.protocol) for name, _ in pretrained_parts(each)]
     return names + [calibrated.MODEL] * plan.protocol.calibrated_judge
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
@@ -33,6 +34,7 @@ class Plan:
     runtime: Runtime
     asked: list[str]
     configs: dict[str, ModelConfig]  # by name: the floors and the models asked for
+    dask: str = ""  # the address of the scheduler whose workers run the jobs
 
     def splits_of(self, present: Sequence[int], asked: Sequence[int]) -> Sequence[int]:
         return sorted(set(asked)) or (present[:1] if self.preset == "smoke" else present)
@@ -43,13 +45,17 @@ class Plan:
         return chosen | self.protocol.model_dump() | self.runtime.as_parameters()
 
 
-def make_plan(models: Sequence[str], preset: str, seed: int, overrides: Mapping[str, Any]) -> Plan:
+def make_plan(
+    models: Sequence[str], preset: str, seed: int, overrides: Mapping[str, Any], dask: str = ""
+) -> Plan:
     """A key is a shared setting, a setting of each model that has it, or `model.setting`."""
     check_seed(seed)
-    runtime = overridden(Runtime(), overrides).resolved()
-    reason = "as asked"
-    if preset == "auto":
-        preset, reason = automatic_preset(runtime.device)
+    decide = partial(_for_this_machine, overridden(Runtime(), overrides), preset)
+    if dask := dask.strip():
+        from flows.cluster import ask_a_worker
+
+        decide = partial(ask_a_worker, dask, decide)
+    runtime, preset, reason = decide()
     asked = _expanded(name.strip().lower() for name in models) or default_models()
     configs = {name: model_class(name).presets[preset] for name in (*FLOORS, *asked)}
 
@@ -71,6 +77,14 @@ def make_plan(models: Sequence[str], preset: str, seed: int, overrides: Mapping[
         runtime,
         asked,
         {name: overridden(config, settings(name), name) for name, config in configs.items()},
+        dask,
+    )
+
+
+def _for_this_machine(runtime: Runtime, preset: str) -> tuple[Runtime, str, str]:
+    runtime = runtime.resolved()
+    return runtime, *(
+        automatic_preset(runtime.device) if preset == "auto" else (preset, "as asked")
     )
 
 

@@ -33,8 +33,9 @@ def make_search(
     preset: str,
     seed: int,
     overrides: Mapping[str, Any],
+    dask: str = "",
 ) -> Search:
-    plan, values = make_plan([model], preset, seed, overrides), values or PAPER_GRID
+    plan, values = make_plan([model], preset, seed, overrides, dask), values or PAPER_GRID
     if len(plan.asked) != 1:
         raise UserError(f"A grid tunes one model, and '{model}' names {len(plan.asked)}.")
     [model] = plan.asked

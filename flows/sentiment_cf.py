@@ -1,5 +1,6 @@
 """The `cier-sentiment-cf` flow: read, validate, then fill in, fit and rank for each seed."""
 
+import shutil
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -8,11 +9,10 @@ from typing import Any
 import polars as pl
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
 
 from cier.data.fetch import public_name
 from cier.data.reviews import as_scale, read_reviews
-from cier.errors import UserError
+from cier.errors import RunStopped, UserError
 from cier.files import staged
 from cier.report.build import Report
 from cier.sentiment.als import Solver
@@ -24,12 +24,16 @@ from deployments.presets import deepspeed_settings
 from flows import tasks
 from flows.display import announce, showing_progress
 from flows.errors import JobsFailed
-from flows.finished import jobs_of
+from flows.finished import REUSED, jobs_of
+from flows.job_keys import study_files, study_key
+from flows.jobs import sole_training
 from flows.plan import Preset
+from flows.preflight import check_disk, refusals
 from flows.reporting import parent_run, publish
+from flows.reuse import finished_job
 from flows.study_plan import StudyPlan, make_study_plan
 from flows.tracking import Run, Tracker, versions
-from flows.worker import Worker
+from flows.worker import Worker, Workers, training_log
 
 
 @flow(name="cier-sentiment-cf", persist_result=False)
@@ -44,6 +48,7 @@ def sentiment_cf(
     scale: list[float] = [],  # noqa: B006
     encoding: str = "",
     min_core: int = 1,
+    fresh: bool = False,
 ) -> Report:
     """Fill hidden ratings in from review text, train ALS, and see whether it helped.
 
@@ -58,14 +63,16 @@ def sentiment_cf(
         scale: The worst and the best rating, if not 1 and 5.
         encoding: Of a text file that is not UTF-8 or UTF-16, such as cp1252.
         min_core: Keep only users and items that have this many reviews.
+        fresh: Run every job, also those that an earlier run finished with the same data and code.
     """
     plan = make_study_plan(models, preset, seed, overrides)
     name = PurePosixPath(public_name(source)).name.partition(".")[0] or "reviews"
     announce(f"Running {', '.join(plan.rows)} on {name}. Preset: {plan.preset}.")
     with ExitStack() as stack:
-        worker = stack.enter_context(
-            closing(Worker(home("logs") / f"train-{flow_run.id}.log", plan.runtime))
-        )
+        check_disk()
+        files = {row: study_files(plan, row) for row in plan.rows}
+        workers = stack.enter_context(closing(Workers(training_log(), plan.runtime)))
+        worker = stack.enter_context(workers.borrow())
         tracker = Tracker()
         parent = stack.enter_context(parent_run(tracker, f"{name} · sentiment-cf · {plan.preset}"))
         reading = {"columns": columns, "scale": as_scale(scale), "encoding": encoding or None}
@@ -83,6 +90,9 @@ def sentiment_cf(
                 )
             announce(f"{name} has no review text, so only the baseline and the controls run.")
             plan = replace(plan, classifiers={})
+        refused = refusals(plan.classifiers, None)
+        for row, reason in refused.items():
+            announce(f"{row} cannot run; the other rows will. {reason}", is_error=True)
         path = home("runs") / parent.id / "interactions.parquet"
         with staged(path) as temporary:
             data.table.write_parquet(temporary)
@@ -95,6 +105,35 @@ def sentiment_cf(
         seeds = range(seed, seed + plan.protocol.seeds)
         trials = [Trial.of(dealt(path, plan.protocol, each), each) for each in seeds]
         solver = stack.enter_context(open_solver(plan.als))
+
+        def run_job(label: str, row: str, split: int, trial: Trial) -> None:
+            key = study_key(
+                plan, row, [name, data.fingerprint, split, trial.seed, published], files[row]
+            )
+            with sole_training(key) as checkpoints:
+                if not fresh and (earlier := finished_job(tracker, key)):
+                    parent.set_tags({REUSED + earlier.run_id: label})
+                    announce("An earlier run finished it.")
+                    return
+                with tracker.run(label, {}, parent.id) as run:
+                    run.log_parameters(shared | {"model": row, "split": split, "seed": trial.seed})
+                    filled = None
+                    if config := plan.classifiers.get(row):
+                        settings = config, plan.protocol, plan.runtime, trial.seed
+                        job = ClassifierJob(
+                            path,
+                            *settings,
+                            home("runs") / run.id,
+                            deepspeed_settings(),
+                            published,
+                            checkpoints if study_files(plan, row) == files[row] else None,
+                        )
+                        filled = _fill(label, job, worker, run)
+                    _recommend(label, row, trial, filled, plan, solver, published, run)
+                    if study_files(plan, row) == files[row]:
+                        run.log_parameters({"job_key": key})
+                shutil.rmtree(checkpoints, ignore_errors=True)
+
         # A classifier's seeds run together, since they share what its frozen layers computed.
         jobs = [(row, split, trial) for row in plan.rows for split, trial in enumerate(trials, 1)]
         failures = []
@@ -102,22 +141,9 @@ def sentiment_cf(
             label = f"{name} · {row} · seed {trial.seed}"
             announce(f"Job {done} of {len(jobs)}: {label}.")
             try:
-                with tracker.run(label, {}, parent) as run:
-                    run.log_parameters(shared | {"model": row, "split": split, "seed": trial.seed})
-                    filled = None
-                    if config := plan.classifiers.get(row):
-                        folder = home("runs") / run.id
-                        settings = (
-                            plan.protocol,
-                            plan.runtime,
-                            trial.seed,
-                            folder,
-                            deepspeed_settings(),
-                        )
-                        filled = _fill(
-                            label, ClassifierJob(path, config, *settings, published), worker, run
-                        )
-                    _recommend(label, row, trial, filled, plan, solver, published, run)
+                run_job(label, row, split, trial)
+            except RunStopped:
+                raise
             except Exception as error:
                 failures.append(f"{label}: {error}")
                 announce(f"FAILED {failures[-1]}", is_error=True)

@@ -20,7 +20,7 @@ _PRESETS = {
     "smoke": (StudyProtocol(seeds=1, max_rows=400), AlsConfig(rank=(4, 8), regularisation=(0.1,))),
 }
 # Precision is that of a frozen backbone's weights, which these models keep in fp32.
-_RUNTIME_KEYS = set(Runtime.model_fields) - {"precision"}
+_RUNTIME_KEYS = set(Runtime.model_fields) - {"precision", "processes"}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The steps of a benchmark. Each makes one library call, logs it, and hands on a path."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 # MLflow's UI loads a table whole. Every row is in predictions.parquet.
 _PREVIEW_ROWS = 1_000
+# Jobs in threads share the judges and their tokenizers.
+_one_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,6 @@ class StoredDataset:
     synthetic: bool
     splits: list[int]
     sizes: dict[str, int]
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} (synthetic data)" if self.synthetic else self.name
 
 
 @task(task_run_name="load {name}", cache_policy=NO_CACHE)
@@ -91,7 +90,9 @@ def train(label: str, job: "Job", worker: Worker, run: Run, reused: "Outcome | N
     add_mlflow_files(outcome.path, run.id)
     run.log_path(outcome.path)
     outcome = replace(outcome, measures=reused.measures) if reused else outcome
-    run.log_metrics({k: v for k, v in outcome.measures.items() if not k.startswith("peak_")})
+    run.log_metrics(outcome.measures)
+    if step := outcome.measures.get("resumed_at_step"):
+        announce(f"{label}: went on from the checkpoint of step {step:,.0f}.")
     return outcome
 
 
@@ -129,9 +130,10 @@ def run_stage(
 
 
 @task(task_run_name="score {label}", cache_policy=NO_CACHE)
-def score(label: str, predictions: Path, job: "Job", run: Run) -> dict[str, float]:
+def score(label: str, predictions: Path, job: "Job", device: str, run: Run) -> dict[str, float]:
     started = time.perf_counter()
-    metrics = judge_and_score(label, predictions, job.protocol, job.runtime.device)
+    with _one_at_a_time:
+        metrics = judge_and_score(label, predictions, job.protocol, device)
     run.log_metrics({"stage_seconds.score": time.perf_counter() - started})
     # Metrics of validation rows are kept apart from those of test rows.
     prefix = "" if job.scored_part == "test" else f"{job.scored_part}_"

@@ -5,11 +5,12 @@ import os
 import platform
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from zlib import crc32
 
 import polars as pl
 from filelock import FileLock
@@ -19,11 +20,16 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from cier.errors import UserError
+from cier.files import remove_unfinished
 from cier.progress import Progress
 from deployments import addresses
 from deployments.home import home
+from flows.errors import Abandoned
+from flows.outages import PatientClient, is_away
+from flows.owners import dead_owners, forget, new_owner
 
 _EXPERIMENT = "cier"
+_OWNER = "owner"
 _LIBRARIES = """cier torch transformers tokenizers sentencepiece peft deepspeed numpy polars prefect
 mlflow great-expectations"""
 _SECONDS_BETWEEN_WRITES = 10
@@ -38,7 +44,7 @@ def versions() -> dict[str, str]:
 class Tracker:
     def __init__(self) -> None:
         uri = addresses.tracking_uri()
-        if addresses.is_http(uri) and not addresses.answers(uri):
+        if is_away(uri):
             # MLflow itself would retry for minutes.
             raise UserError(
                 f"No MLflow server answers at {addresses.without_credentials(uri)}. Start it, or "
@@ -50,12 +56,27 @@ class Tracker:
         # Processes that open a new database together race on its migration.
         with FileLock(home("mlflow") / "open.lock"):
             try:
-                self.client = MlflowClient(uri)
+                self.client = cast(MlflowClient, PatientClient(uri))
                 self.experiment_id = self._experiment(serves_artifacts=addresses.is_http(uri))
             except MlflowException as error:
                 raise UserError(
                     f"MLflow could not open its store. Check MLFLOW_TRACKING_URI. {error.message}"
                 ) from error
+        self._store = f"{crc32(addresses.without_credentials(uri).encode()):08x}"
+        self.close_abandoned_runs()
+
+    def close_abandoned_runs(self) -> None:
+        """Those whose process was killed, or could not reach the store at its end."""
+        for owner in dead_owners(self._store):
+            condition = f"tags.{_OWNER} = '{owner}' and status = 'RUNNING'"
+            for run in self.client.search_runs([self.experiment_id], condition):
+                self.client.set_terminated(run.info.run_id, "KILLED")
+                remove_unfinished(home("runs") / run.info.run_id)
+            forget(owner)
+
+    def parent_of(self, run_id: str) -> str | None:
+        parent: str | None = self.client.get_run(run_id).data.tags.get(MLFLOW_PARENT_RUN_ID)
+        return parent
 
     def _experiment(self, serves_artifacts: bool) -> str:
         found = self.client.get_experiment_by_name(_EXPERIMENT)
@@ -71,23 +92,28 @@ class Tracker:
         return str(found.experiment_id)
 
     @contextmanager
-    def run(
-        self, name: str, tags: Mapping[str, str], parent: "Run | None" = None
-    ) -> Iterator["Run"]:
-        tags = {**tags, **({MLFLOW_PARENT_RUN_ID: parent.id} if parent else {})}
-        created = self.client.create_run(self.experiment_id, tags=tags, run_name=name)
-        run = Run(self.client, self.experiment_id, created.info.run_id)
-        status = "KILLED"
-        try:
-            yield run
-            status = "FINISHED"
-        except Exception as error:
-            status = "FAILED"
-            self.client.set_tag(run.id, "error", str(error)[-2000:])
-            raise
-        finally:
-            run.flush()
-            self.client.set_terminated(run.id, status)
+    def run(self, name: str, tags: Mapping[str, str], parent: str | None = None) -> Iterator["Run"]:
+        with new_owner(self._store) as owner:
+            tags = {**tags, _OWNER: owner, **({MLFLOW_PARENT_RUN_ID: parent} if parent else {})}
+            created = self.client.create_run(self.experiment_id, tags=tags, run_name=name)
+            run = Run(self.client, self.experiment_id, created.info.run_id, owner)
+            try:
+                yield run
+                self._end(run, "FINISHED")
+            except BaseException as error:
+                # The store may be what failed. The next command then closes the run.
+                if not is_away(addresses.tracking_uri()):
+                    with suppress(MlflowException):
+                        failed = isinstance(error, Exception) and not isinstance(error, Abandoned)
+                        if failed:
+                            run.set_tags({"error": str(error)[-2000:]})
+                        self._end(run, "FAILED" if failed else "KILLED")
+                raise
+
+    def _end(self, run: "Run", status: str) -> None:
+        run.flush()
+        self.client.set_terminated(run.id, status)
+        forget(run.owner)
 
     def reopen(self, run_id: str) -> "Run":
         """A finished run, to add to."""
@@ -95,8 +121,10 @@ class Tracker:
 
 
 class Run:
-    def __init__(self, client: MlflowClient, experiment_id: str, run_id: str) -> None:
-        self.id = run_id
+    def __init__(
+        self, client: MlflowClient, experiment_id: str, run_id: str, owner: str = ""
+    ) -> None:
+        self.id, self.owner = run_id, owner
         page = f"{addresses.mlflow_ui()}/#/experiments/{experiment_id}/runs/{run_id}"
         self.url = f"{page}?workflowType=machine_learning"  # or the UI opens its GenAI pages
         self._client = client
@@ -114,10 +142,15 @@ class Run:
         self.flush()
 
     def log_curves(self, progress: Progress) -> None:
-        """Written in batches, since a write can take longer than a training step."""
+        """Written in batches, since a write can take longer than a training step.
+
+        They are held while the server is away, so that training goes on.
+        """
         self._hold(progress.curves, progress.step)
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
-            self.flush()
+            if not is_away(addresses.tracking_uri()):
+                self.flush()
+            self._written_at = time.monotonic()
 
     def flush(self) -> None:
         if self._unwritten:

@@ -143,3 +143,17 @@ def mlflow_runs(home):
 def still_running(processes):
     _, alive = psutil.wait_procs(processes, timeout=10)
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+class Interrupted(Exception):
+    pass
+
+
+def stopping_at(step):
+    """A listener that ends training after that step, before its checkpoint."""
+
+    def listen(progress):
+        if progress.stage == "train" and progress.step == step:
+            raise Interrupted
+
+    return listen

@@ -11,7 +11,7 @@ from zlib import crc32
 import polars as pl
 
 from cier.errors import UserError
-from cier.files import checked, read_manifest, staged, write_json
+from cier.files import checked_parquet, read_manifest, staged, write_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -121,6 +121,6 @@ def split_part(split: int, part: Part, rows: list[int] | pl.Series) -> pl.DataFr
 
 
 def _read_table(path: Path, columns: pl.Schema) -> pl.DataFrame:
-    table = pl.scan_parquet(checked(path), glob=False)
+    table = pl.scan_parquet(checked_parquet(path), glob=False)
     marks = pl.selectors.by_name(FILLED, require_all=False)
     return table.select(*columns, marks).collect().cast(columns)

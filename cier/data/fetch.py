@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -20,6 +21,8 @@ from cier.progress import Listener, Progress, ignore
 
 _BLOCK_BYTES = 2**20
 _TIMEOUT_SECONDS = 60
+# The variable for a source's URL with its password or token. It stands in for the bare URL.
+SECRET_URL = "CIER_SOURCE_URL"
 
 
 def _open_zstd(path: Path) -> Any:
@@ -98,6 +101,8 @@ def fetched(source: str, listener: Listener = ignore) -> Iterator[Path]:
 def _download(url: str, folder: Path, listener: Listener) -> Path:
     import httpx
 
+    if public_name(os.environ.get(SECRET_URL, "")) == url:
+        url = os.environ[SECRET_URL].strip()
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as reply:
             if not reply.is_success:

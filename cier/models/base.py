@@ -197,7 +197,10 @@ class Trainable(Recommender, ABC):
     def training_batch(
         self, rows: Tensors, step: int, steps: int, generator: torch.Generator
     ) -> Any:
-        """The input of `forward` at a step (from 0). The column `row` numbers training rows."""
+        """The input of `forward` at a step (from 0). The column `row` numbers training rows.
+
+        A dictionary or dataclass of tensors with a row for each example, so that it can be cut up.
+        """
         return rows
 
     def validation_batch(self, rows: Tensors) -> Any:
@@ -207,6 +210,10 @@ class Trainable(Recommender, ABC):
     @abstractmethod
     def forward(self, batch: Any) -> dict[str, Loss]:
         """The batch's losses by name."""
+
+    def loss_sizes(self, batch: Any) -> dict[str, int] | None:
+        """Each loss's `size`, if known without `forward`. It saves a pass when accumulating."""
+        return None
 
     def validation_loss(self, losses: Mapping[str, Loss]) -> Tensor:
         """What chooses the best epoch."""

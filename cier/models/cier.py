@@ -236,6 +236,9 @@ class Cier(Writer):
             "rating": Loss(rating, len(at_rating), self.config.rating_weight),  # equation 8
         }
 
+    def loss_sizes(self, batch: Batch) -> dict[str, int]:
+        return {"text": int((batch.target != NO_TOKEN).sum()), "rating": len(batch.pairs)}
+
     def optimizer(self) -> torch.optim.Optimizer:
         lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
         config = self.config

@@ -68,9 +68,16 @@ class Svdpp(Trainable):
             "item_idx": training.pairs.item_idx,
         }
 
+    def training_batch(
+        self, rows: Tensors, step: int, steps: int, generator: torch.Generator
+    ) -> Tensors:
+        """An epoch's last batch steps less far."""
+        share = len(rows["rating"]) / self.config.batch_size
+        return rows | {"share": torch.full_like(rows["rating"], share)}
+
     def forward(self, batch: Tensors) -> dict[str, Loss]:
         predicted, squared_weights = self._rate(pairs_of(batch))
-        share = len(predicted) / self.config.batch_size  # an epoch's last batch steps less far
+        share = float(batch["share"][0]) if "share" in batch else 1.0
         return {
             "rating": rating_loss(predicted, batch["rating"], share),
             "penalty": Loss(squared_weights, len(predicted), share * self.config.regularisation),

@@ -30,7 +30,8 @@ YARDSTICK = (
 _INCIDENTAL = {
     *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
     *("device", "precision", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
-    *("calibrated_judge", "job_key"),
+    *("calibrated_judge", "job_key", "weights_key", "checkpoint_seconds"),
+    *("processes", "accumulation_steps", "offload_optimizer"),
 }
 
 

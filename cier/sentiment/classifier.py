@@ -26,9 +26,11 @@ from cier.models.cier import rating_distribution
 from cier.pretrained import LOCAL, PretrainedName, load_tokenizer, loaded_revision
 from cier.progress import Listener, ignore
 from cier.sentiment.cloze import SLOT, Verbalizer, encode_reviews
+from cier.training.checkpoints import Checkpoints
 from cier.training.engines import open_engine
-from cier.training.loop import Fit, fit_stages
+from cier.training.loop import Fit
 from cier.training.runtime import Runtime
+from cier.training.stages import fit_stages
 
 _MOST_REMEMBERED_BYTES = 2**30
 
@@ -121,6 +123,7 @@ class RatingClassifier(Trainable):
         seed: int,
         deepspeed_settings: dict[str, Any] | None = None,
         listener: Listener = ignore,
+        checkpoints: Checkpoints | None = None,
     ) -> Fit:
         """From texts and their ratings. The validation rows choose the epoch."""
 
@@ -132,7 +135,10 @@ class RatingClassifier(Trainable):
 
         self.to(runtime.resolved().device)
         engine = partial(open_engine, self, runtime, deepspeed_settings)
-        return fit_stages(self, engine, examples(*training), examples(*validation), seed, listener)
+        rows = examples(*training), examples(*validation)
+        return fit_stages(
+            self, engine, *rows, seed, listener, runtime.accumulation_steps, checkpoints
+        )
 
     @torch.no_grad()
     def classify(self, texts: Sequence[str], listener: Listener = ignore) -> list[int]:

@@ -15,6 +15,7 @@ from cier.metrics.classes import class_metrics, majority_metrics
 from cier.progress import Listener, ignore
 from cier.sentiment.classifier import ClassifierConfig, RatingClassifier
 from cier.sentiment.interactions import Role, StudyProtocol, roles_of
+from cier.training.checkpoints import Checkpoints
 from cier.training.engines import import_engine
 from cier.training.runtime import Runtime
 
@@ -34,6 +35,7 @@ class ClassifierJob:
     folder: Path
     deepspeed_settings: dict[str, Any] = field(default_factory=dict)
     published: bool = False  # also measure accuracy as the paper did
+    checkpoints: Path | None = None  # a folder for this training alone
 
     def train(self, listener: Listener = ignore) -> Outcome:
         """Writes `filled.parquet`: the hidden rows, each with its `row` and `predicted_rating`."""
@@ -48,6 +50,7 @@ class ClassifierJob:
         classifier = RatingClassifier(self.config)
         import_engine(self.runtime)
         started = time.perf_counter()
+        checkpoints = Checkpoints(self.checkpoints, self.runtime.checkpoint_seconds)
         fit = classifier.learn(
             (kept["reading"].to_list(), kept["rating"].to_list()),
             (validation["reading"].to_list(), validation["rating"].to_list()),
@@ -55,8 +58,9 @@ class ClassifierJob:
             self.seed,
             self.deepspeed_settings,
             listener,
+            checkpoints,
         )
-        measures = asdict(fit) | {"training_seconds": time.perf_counter() - started}
+        measures = asdict(fit) | checkpoints.cost(time.perf_counter() - started)
 
         asked = rows if self.published else hidden
         predicted = classifier.classify(asked["reading"].to_list(), listener)

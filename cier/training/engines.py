@@ -1,7 +1,6 @@
 """The two ways to take an optimizer step: DeepSpeed ZeRO and plain PyTorch."""
 
 import os
-import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -9,10 +8,13 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from cier.layers.dropout import quicken_dropout
 from cier.models.base import Loss, Trainable
+from cier.training import ranks
 from cier.training.runtime import Runtime
+from cier.training.weights import unpartition
 
 
 class Engine(Protocol):
@@ -54,46 +56,67 @@ def open_engine(
         yield TorchEngine(model)
         return
     settings = dict(deepspeed_settings or {})
+    zero = {**settings.get("zero_optimization", {}), "stage": runtime.zero_stage}
+    if runtime.offload_optimizer:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
     settings |= {
-        "train_micro_batch_size_per_gpu": model.config.batch_size,
+        "train_micro_batch_size_per_gpu": model.config.batch_size,  # only for its statistics
+        "managed_gradient_accumulation": False,  # each `step` is one, as in PyTorch
         "gradient_clipping": model.config.max_gradient_norm or 0.0,
         "zero_allow_untested_optimizer": True,  # SGD; the tests hold it to plain PyTorch
-        "zero_optimization": {**settings.get("zero_optimization", {}), "stage": runtime.zero_stage},
+        "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused one needs no compiler
+        "zero_optimization": zero,
     }
-    deepspeed = _deepspeed_alone(runtime.resolved().device)
+    deepspeed = _deepspeed(runtime.resolved().device)
     # DeepSpeed's own bf16 mode stays off: it would round the trained weights too.
     engine, *_ = deepspeed.initialize(model=model, optimizer=model.optimizer(), config=settings)
     try:
         yield engine
     finally:
         engine.destroy()
+    if runtime.zero_stage == 3:
+        unpartition(model)
+
+
+def optimizer_state(engine: Engine) -> dict[str, Any]:
+    """This rank's moments and step counts, on the CPU, without ZeRO's copy of the weights."""
+    state = engine.optimizer.state_dict()
+    state = state[key] if (key := _inner_key(state)) else state
+    on_cpu: dict[str, Any] = tree_map_only(Tensor, Tensor.cpu, state)
+    return on_cpu
+
+
+def restore_optimizer(engine: Engine, state: dict[str, Any]) -> None:
+    optimizer: Any = engine.optimizer
+    fresh = optimizer.state_dict()
+    if key := _inner_key(fresh):
+        # ZeRO takes a list with every rank's state, and reads its own.
+        optimizer.load_state_dict([fresh | {key: state}] * ranks.count(), True, True)
+    else:
+        optimizer.load_state_dict(state)
+
+
+def _inner_key(state: Mapping[str, Any]) -> str | None:
+    """Where ZeRO 1 and 2, or ZeRO 3, keep the state of the optimizer that they wrap."""
+    return next(
+        (key for key in ("base_optimizer_state", "optimizer_state_dict") if key in state), None
+    )
 
 
 def import_engine(runtime: Runtime) -> None:
     """Pay for the engine's imports now, so that they are in no model's training time."""
     if runtime.engine == "deepspeed":
-        _deepspeed_alone(runtime.resolved().device)
+        _deepspeed(runtime.resolved().device)
 
 
 @cache
-def _deepspeed_alone(device: str) -> Any:
-    """DeepSpeed in a process group of one, which lasts as long as the process."""
-    loopback = socket.if_indextoname(1)
-    os.environ.update(
-        DS_ACCELERATOR=device,  # read when DeepSpeed is imported
-        GLOO_SOCKET_IFNAME=loopback,
-        NCCL_SOCKET_IFNAME=loopback,
-        RANK="0",
-        LOCAL_RANK="0",
-        WORLD_SIZE="1",
-    )
+def _deepspeed(device: str) -> Any:
+    os.environ["DS_ACCELERATOR"] = device  # read when DeepSpeed is imported
+    if not torch.distributed.is_initialized():
+        ranks.join(device)
     import deepspeed
 
-    # Avoids a long compile, which needs g++, of an operation that one process has no use for.
+    # Avoids a long compile, which needs g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    backend = "nccl" if device == "cuda" else "gloo"
-    # A store in memory, since the default one listens on every network interface.
-    store = torch.distributed.HashStore()  # type: ignore[attr-defined]
-    torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)
-    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
+    deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
     return deepspeed

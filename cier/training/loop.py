@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -12,6 +11,8 @@ from cier.errors import UserError
 from cier.models.base import Examples, Loss, Tensors, Trainable, joint_loss
 from cier.progress import Listener, Progress, ignore
 from cier.training.engines import Engine
+from cier.training.steps import Forward, added, of_all_ranks, own_parts, take_step
+from cier.training.weights import copies_of, overwrite, trained_weights
 
 # Reading a loss waits for the device, so a long run reads only this many.
 _MOST_CURVE_POINTS = 2_000
@@ -24,29 +25,19 @@ class Fit:
     best_validation_loss: float
 
 
-def fit_stages(
-    model: Trainable,
-    open_engine: Callable[[], AbstractContextManager[Engine]],
-    training: Examples,
-    validation: Examples,
-    seed: int,
-    listener: Listener = ignore,
-) -> Fit:
-    """`fit` for each of the model's stages. Epochs and the curves' steps count on across them."""
-    result = Fit(0, 0, math.inf)
-    steps_before = 0
+@dataclass
+class Position:
+    """All that the loop needs to go on after a step."""
 
-    def listen(progress: Progress) -> None:
-        listener(replace(progress, step=steps_before + progress.step))
-
-    for stage in range(1, model.stages + 1):
-        model.begin_stage(stage)
-        with open_engine() as engine:
-            last = fit(model, engine, training, validation, seed + stage - 1, listen)
-        before = result.epochs_run
-        result = Fit(before + last.epochs_run, before + last.best_epoch, last.best_validation_loss)
-        steps_before = result.epochs_run * math.ceil(len(training.pairs) / model.config.batch_size)
-    return result
+    step: int = 0
+    learning_rates: list[float] = field(default_factory=list)  # before `decay_share`
+    # The generator of the rows' order, the curriculum and the smoothing: at the epoch's start,
+    # and now.
+    random: list[Tensor] = field(default_factory=list)
+    setbacks: int = 0
+    best_loss: float = math.inf
+    best_epoch: int = 0
+    best_weights: Tensors = field(default_factory=dict)
 
 
 def fit(
@@ -56,80 +47,87 @@ def fit(
     validation: Examples,
     seed: int,
     listener: Listener = ignore,
+    accumulation: int = 1,
+    position: Position | None = None,
+    after_step: Callable[[Position], None] = lambda _: None,
 ) -> Fit:
     """Train `model`, and leave it with the weights of its best epoch by validation loss."""
-    config = model.config
+    config, at, count = model.config, position or Position(), len(training.pairs)
     training_rows, validation_rows = model.encode(training), model.encode(validation)
-    training_rows["row"] = torch.arange(len(training.pairs))
-    steps = config.epochs * math.ceil(len(training.pairs) / config.batch_size)
+    training_rows["row"] = torch.arange(count)
+    steps_per_epoch = math.ceil(count / config.batch_size)
+    steps = config.epochs * steps_per_epoch
     curve_interval = math.ceil(steps / _MOST_CURVE_POINTS)
-    generator = torch.Generator().manual_seed(seed)
-    trained: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-    trained += model.buffers()
-    best_loss, best_epoch, best_weights = math.inf, 0, []
-    learning_rates = [group["lr"] for group in engine.optimizer.param_groups]
     decay_steps = max(1.0, config.decay_share * steps)
-    step = setbacks = 0
+    generator = torch.Generator().manual_seed(seed)
+    at.learning_rates = at.learning_rates or [
+        group["lr"] for group in engine.optimizer.param_groups
+    ]
 
-    listener(Progress("train", 0, steps))
-    for epoch in range(1, config.epochs + 1):
+    listener(Progress("train", at.step, steps))
+    for epoch in range(max(1, math.ceil(at.step / steps_per_epoch)), config.epochs + 1):
         model.train()
-        order = torch.randperm(len(training.pairs), generator=generator)
-        for rows in _batches(training_rows, order, config.batch_size):
-            for group, rate in zip(engine.optimizer.param_groups, learning_rates, strict=True):
-                group["lr"] = rate * min(1.0, (steps - step) / decay_steps)
-            losses = engine(model.training_batch(rows, step, steps, generator))
-            loss = joint_loss(losses)
-            engine.backward(loss)
-            engine.step()
-            step += 1
-            curves = _read("train", loss, losses, step) if step % curve_interval == 0 else {}
-            listener(Progress("train", step, steps, curves, step))
+        done = at.step - (epoch - 1) * steps_per_epoch
+        epoch_start = at.random[0] if done else generator.get_state()
+        order = torch.randperm(count, generator=generator.set_state(epoch_start))
+        if done:
+            generator.set_state(at.random[1])
+        for size, rows in _batches(
+            training_rows, order[done * config.batch_size :], config.batch_size
+        ):
+            for group, rate in zip(engine.optimizer.param_groups, at.learning_rates, strict=True):
+                group["lr"] = rate * min(1.0, (steps - at.step) / decay_steps)
+            batch = model.training_batch(rows, at.step, steps, generator)
+            losses, curves = take_step(model, engine, batch, size, accumulation), {}
+            at.step, at.random = at.step + 1, [epoch_start, generator.get_state()]
+            if at.step % curve_interval == 0:
+                losses = of_all_ranks(losses)
+                curves = _read("train", joint_loss(losses), losses, at.step)
+            listener(Progress("train", at.step, steps, curves, at.step))
+            after_step(at)
 
-        losses = validation_losses(model, validation_rows, listener)
-        curves = _read("validation", model.validation_loss(losses), losses, step)
-        listener(Progress("train", step, steps, curves, step))
-        if curves["validation_loss"] < best_loss or config.patience is None:
-            best_loss, best_epoch = curves["validation_loss"], epoch
-            best_weights = [weight.detach().to("cpu", copy=True) for weight in trained]
+        losses = validation_losses(model, validation_rows, listener, engine, accumulation)
+        curves = _read("validation", model.validation_loss(losses), losses, at.step)
+        listener(Progress("train", at.step, steps, curves, at.step))
+        if curves["validation_loss"] < at.best_loss or config.patience is None:
+            at.best_loss, at.best_epoch = curves["validation_loss"], epoch
+            at.best_weights = copies_of(trained_weights(model))
         else:
-            setbacks += 1
-            if setbacks == config.patience:
+            at.setbacks += 1
+            if at.setbacks == config.patience:
                 break
-            learning_rates = [rate * config.setback_decay for rate in learning_rates]
+            at.learning_rates = [rate * config.setback_decay for rate in at.learning_rates]
 
-    with torch.no_grad():
-        for weight, best in zip(trained, best_weights, strict=True):
-            weight.copy_(best)
-    return Fit(epoch, best_epoch, best_loss)
+    overwrite(trained_weights(model), at.best_weights)
+    return Fit(epoch, at.best_epoch, at.best_loss)
 
 
 @torch.no_grad()
 def validation_losses(
-    model: Trainable, rows: Tensors, listener: Listener = ignore
+    model: Trainable,
+    rows: Tensors,
+    listener: Listener = ignore,
+    forward: Forward | None = None,
+    accumulation: int = 1,
 ) -> dict[str, Loss]:
     model.eval()
-    count = len(next(iter(rows.values())))
-    size = model.config.batch_size
+    count, done = len(next(iter(rows.values()))), 0
     sums: dict[str, Loss] = {}
     listener(Progress("validation loss", 0, count))
-    for number, batch in enumerate(_batches(rows, torch.arange(count), size), start=1):
-        for name, loss in model.forward(model.validation_batch(batch)).items():
-            before = sums.get(name, Loss(torch.tensor(0.0), 0))
-            sums[name] = Loss(
-                before.total + loss.total.double(), before.size + loss.size, loss.weight
-            )
-        listener(Progress("validation loss", min(number * size, count), count))
-    return sums
+    for size, batch in _batches(rows, torch.arange(count), model.config.batch_size):
+        parts = own_parts(model.validation_batch(batch), size, accumulation)
+        sums = added([sums, *(part.losses(forward or model) for part in parts)])
+        done += size
+        listener(Progress("validation loss", done, count))
+    return of_all_ranks(sums)
 
 
-def _batches(rows: Tensors, order: Tensor, size: int) -> Iterator[Tensors]:
+def _batches(rows: Tensors, order: Tensor, size: int) -> Iterator[tuple[int, Tensors]]:
     for start in range(0, len(order), size):
         chosen = order[start : start + size]
-        yield {name: column[chosen] for name, column in rows.items()}
+        yield len(chosen), {name: column[chosen] for name, column in rows.items()}
 
 
-@torch.no_grad()
 def _read(part: str, whole: Tensor, losses: dict[str, Loss], step: int) -> dict[str, float]:
     """The losses as points of the curves."""
     joint = whole.item()

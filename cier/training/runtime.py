@@ -1,9 +1,9 @@
 """Where and how a model runs, kept apart from its hyperparameters."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from cier.config import Config
 from cier.errors import UserError
@@ -11,9 +11,19 @@ from cier.errors import UserError
 
 class Runtime(Config):
     engine: Literal["deepspeed", "torch"] = "deepspeed"
-    zero_stage: Annotated[int, Field(ge=1, le=2)] = 2
+    zero_stage: Annotated[int, Field(ge=1, le=3)] = 2
+    processes: Annotated[int, Field(ge=1, le=64)] = 1  # that share a job, each with its own GPU
+    accumulation_steps: PositiveInt = 1  # the parts in which each process takes its rows of a batch
+    offload_optimizer: bool = False  # to the host's memory
+    checkpoint_seconds: NonNegativeFloat = 300
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    @model_validator(mode="after")
+    def _sharing_needs_deepspeed(self) -> Self:
+        if self.engine == "torch" and (self.processes > 1 or self.offload_optimizer):
+            raise ValueError("processes and offload_optimizer need engine=deepspeed")
+        return self
 
     def resolved(self) -> "Runtime":
         """These settings with each `auto` decided for this machine."""

@@ -12,6 +12,7 @@ import pytest
 
 from cier.data.sample import synthetic_sample
 from deployments import addresses
+from tests.flows.runs import listening_addresses, wait_until
 from tests.support import (
     BIN,
     clean_environment,
@@ -111,13 +112,39 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     )
     assert served.json()["model"] == "nrt"
 
+    [deployment] = (each for each in query("deployments") if each["name"] == "full-benchmark")
+    start = f"{prefect}/api/deployments/{deployment['id']}/create_flow_run"
+    endless = {
+        "epochs": 99_999,
+        "patience": None,
+        "checkpoint_seconds": 0,
+        "calibrated_judge": False,
+    }
+    asked = {"parameters": {"preset": "smoke", "models": ["svdpp"], "overrides": endless}}
+    for page in (
+        {"Origin": "https://a.test"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "http://a.test:4200", "Host": "a.test:4200"},  # a name that resolves to here
+    ):
+        assert httpx.post(start, json=asked, headers=page).status_code == 403
+    assert len(query("flow_runs")) == 2
+
+    # As the UI starts a run, and cancels it.
+    flow_run = httpx.post(start, json=asked, headers={"Origin": prefect}).raise_for_status().json()
+    flow_run = f"{prefect}/api/flow_runs/{flow_run['id']}"
+    wait_until(lambda: list(tmp_path.glob(".cier/checkpoints/*/*.pt")), up)
     family = psutil.Process(up.pid).children(recursive=True)
-    listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
-    assert listening == {"127.0.0.1"}
-    from_a_page = httpx.post(
-        f"{prefect}/api/deployments/filter", headers={"Origin": "https://a.test"}
-    )
-    assert "access-control-allow-origin" not in from_a_page.headers
+    assert listening_addresses(family) == {"127.0.0.1"}
+    [trainer] = (process for process in family if "flows.trainer" in process.cmdline())
+    of_the_run = [trainer, trainer.parent()]
+    httpx.post(f"{flow_run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
+    wait_until(lambda: httpx.get(flow_run).json()["state_type"] == "CANCELLED", up)
+    assert still_running(of_the_run) == []
+    cancelled = mlflow_runs(tmp_path / ".cier")[1][2 + len(children) :]
+    assert [run.info.status for run in cancelled] == ["KILLED", "KILLED"]  # the floors were reused
+    assert list(tmp_path.glob(".cier/checkpoints/*/*.pt"))
+
     assert "already running" in run_command("cier", "up", cwd=tmp_path).stderr
 
     up.send_signal(signal.SIGINT)

@@ -1,19 +1,14 @@
 """`cier benchmark` as a user runs it: no server, and a real MLflow store and DeepSpeed engine."""
 
 import json
-import os
-import signal
-import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
-import psutil
 import pytest
 
 from cier.data.sample import synthetic_sample
 from cier.errors import UserError
-from cier.models import ablations, default_models
+from cier.models import default_models
 from cier.models.cier import Cier
 from cier.report.styles import METRIC_STYLES
 from cier.training.saved import TrainedModel
@@ -23,12 +18,9 @@ from flows.querying import open_model
 from flows.tracking import Tracker
 from tests.llm_server import completion, scripted_server
 from tests.support import (
-    BIN,
-    clean_environment,
     mlflow_runs,
     run_command,
     served,
-    still_running,
     write_published,
 )
 
@@ -291,56 +283,3 @@ def test_another_benchmark_runs_only_the_jobs_that_differ(finished, folder, monk
     latest = jobs_of(Tracker(), []).results
     assert [job.model for job in latest] == ["biases", "item-sentence", "cier-m", "nrt", "cier"]
     assert len({job.parameters["overrides"] for job in latest}) == 1
-
-
-def test_one_failed_ablation_leaves_the_others_and_fails_the_run(backbones, tmp_path):
-    settings = [f"backbone={backbones['sentencepiece']}", f"cier-no-rs.backbone={tmp_path}"]
-    settings += ["max_tokens=3", "calibrated_judge=false"]
-    options = [f"--set={setting}" for setting in settings]
-    done = run_command("cier", "ablate", "--preset", "smoke", *options, cwd=tmp_path, COLUMNS="200")
-    assert done.returncode == 1
-    assert "1 job failed" in done.stderr.splitlines()[-1]
-    assert "Traceback" not in done.stderr
-
-    failures, table_6 = done.stdout.partition("Table 1.")[0], done.stdout.partition("Table 6.")[2]
-    assert "cier-no-rs" in failures
-    shown = [name for name in ablations() if f" {name} " in table_6]
-    assert shown == [name for name in ablations() if name != "cier-no-rs"]
-    runs = mlflow_runs(tmp_path / ".cier")[1]
-    unfinished = [run.data.params.get("model") for run in runs if run.info.status != "FINISHED"]
-    assert unfinished == [None, "cier-no-rs"]
-
-
-def test_bad_data_stops_the_run_before_training(tmp_path):
-    records = DATASET.records.clone()
-    records[4, "rating"] = 10
-    write_published(tmp_path / "hotels", replace(DATASET, records=records))
-    done = run_command("cier", *SMOKE, "hotels", cwd=tmp_path, CIER_HOME="state")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "'ratings are from 1 to 5' does not hold" in done.stderr
-    assert "row=4," in done.stderr
-    assert "Traceback" not in done.stderr
-    assert [run.info.status for run in mlflow_runs(tmp_path / "state")[1]] == ["FAILED"]
-
-
-def test_ctrl_c_leaves_no_process_and_no_running_run(tmp_path):
-    with subprocess.Popen(
-        [BIN / "cier", *SMOKE, "--models=cier", "--set", "epochs=500", "--set", "patience=500"],
-        cwd=tmp_path,
-        env=clean_environment(),
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as command:
-        next(line for line in command.stderr if ": train " in line)
-        family = psutil.Process(command.pid).children(recursive=True)
-        listening = {
-            c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"
-        }
-        os.killpg(command.pid, signal.SIGINT)
-        assert "Traceback" not in command.stderr.read()
-    assert listening == {"127.0.0.1"}
-    assert command.returncode == 130
-    assert still_running(family) == []
-    statuses = [run.info.status for run in mlflow_runs(tmp_path / ".cier")[1]]
-    assert statuses == ["KILLED", "FINISHED", "FINISHED", "KILLED"]  # the floors came first

@@ -1,6 +1,7 @@
 """Tables as people save them: Parquet, JSON, a workbook, or text with any usual separator."""
 
 import io
+import zipfile
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +13,7 @@ from cier.data.tables.columns import PLACE, Broken, Columns
 from cier.data.tables.json_rows import is_json, read_json
 from cier.data.tables.separated import find_header, read_separated
 from cier.errors import UserError
-from cier.files import checked, open_text
+from cier.files import MAX_CELL_CHARACTERS, check_size, checked, checked_parquet, open_text
 
 __all__ = ["PLACE", "Broken", "Columns", "has_header", "numbers", "read_table", "require"]
 
@@ -28,6 +29,19 @@ def read_table(
     A line that is not a row is refused, unless there is a list to add it to.
     """
     columns = wanted if isinstance(wanted, Columns) else Columns.named(wanted)
+    table = _read(path, columns, opener, broken)
+    for column in table.drop(PLACE):
+        is_short = column.str.len_chars().fill_null(0) <= MAX_CELL_CHARACTERS
+        require(table, is_short, column.name, f"at most {MAX_CELL_CHARACTERS:,} characters", path)
+    return table
+
+
+def _read(
+    path: Path,
+    columns: Columns,
+    opener: Callable[[Path], AbstractContextManager[TextIO]],
+    broken: list[Broken] | None,
+) -> pl.DataFrame:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         return _read_parquet(path, columns)
@@ -65,7 +79,7 @@ def require(table: pl.DataFrame, holds: pl.Series, column: str, what: str, path:
 
 def _read_parquet(path: Path, columns: Columns) -> pl.DataFrame:
     try:
-        table = pl.scan_parquet(checked(path), glob=False)
+        table = pl.scan_parquet(checked_parquet(path), glob=False)
         schema = table.collect_schema()
         positions = {
             name: at
@@ -85,6 +99,9 @@ def _workbook_as_text(path: Path, columns: Columns) -> TextIO:
     """The one sheet whose header names the most wanted columns, as CSV."""
     import fastexcel
 
+    if zipfile.is_zipfile(checked(path)):
+        with zipfile.ZipFile(path) as packed:
+            check_size(sum(part.file_size for part in packed.infolist()), f"{path}, unpacked,")
     try:
         book = fastexcel.read_excel(checked(path))
         sheets = {

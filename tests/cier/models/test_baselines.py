@@ -19,8 +19,9 @@ from cier.models.base import UNSEEN, Dimensions, Examples, Pairs
 from cier.models.erra import frequent_aspects
 from cier.scoring import score
 from cier.training.engines import open_engine
-from cier.training.loop import fit, fit_stages, validation_losses
+from cier.training.loop import fit, validation_losses
 from cier.training.runtime import Runtime
+from cier.training.stages import fit_stages
 from tests.plain_baselines import plainly
 from tests.support import EXAMPLES, SMOLLM2, make_job
 

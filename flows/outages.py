@@ -1,0 +1,53 @@
+"""Riding out a tracking server that goes away for a while."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import requests
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from cier.errors import RunStopped
+from deployments import addresses
+from flows.display import say
+
+_MOST_HOURS = 12
+_SECONDS_BETWEEN_TRIES = 3
+
+
+def is_away(uri: str) -> bool:
+    return addresses.is_http(uri) and not addresses.answers(uri)
+
+
+class PatientClient:
+    """An `MlflowClient` whose calls wait for the server. MLflow's own retries last four minutes."""
+
+    def __init__(self, uri: str) -> None:
+        self._uri, self._client = uri, MlflowClient(uri)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._client, name)
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            while True:
+                try:
+                    return method(*arguments, **options)
+                except (MlflowException, requests.RequestException):
+                    if not is_away(self._uri):
+                        raise
+                self._wait()
+
+        return call
+
+    def _wait(self) -> None:
+        server = addresses.without_credentials(self._uri)
+        deadline = time.monotonic() + 3600 * _MOST_HOURS
+        say(f"The MLflow server at {server} is away. Waiting up to {_MOST_HOURS} hours for it.")
+        while is_away(self._uri):
+            if time.monotonic() > deadline:
+                raise RunStopped(
+                    f"The MLflow server at {server} did not come back. Start it and run the same "
+                    "command again: finished jobs and checkpoints are kept."
+                )
+            time.sleep(_SECONDS_BETWEEN_TRIES)
