@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 LOCAL = "local"
+# The name of each pretrained model, and its revision if that is pinned.
+Parts = list[tuple[str, str | None]]
 
 # Bounds the memory of the tokenizer's per-text results.
 _TEXTS_AT_ONCE = 20_000
@@ -68,16 +70,17 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
     return _tokenizers[name, revision]
 
 
-def loaded_revision(name: str) -> str:
+def loaded_revision(name: str, revision: str | None = None) -> str:
     """The hub commit of a model that has been loaded, or LOCAL for a folder."""
     from huggingface_hub import try_to_load_from_cache
 
-    cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    cached = (
+        None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json", None, revision)
+    )
     return Path(cached).parent.name if isinstance(cached, str) else LOCAL
 
 
-def pretrained_parts(settings: BaseModel) -> list[tuple[str, str | None]]:
-    """The name of each pretrained model that the settings ask for, and its revision if pinned."""
+def pretrained_parts(settings: BaseModel) -> Parts:
     return [
         (getattr(settings, key), getattr(settings, f"{key}_revision", None))
         for key, field in type(settings).model_fields.items()

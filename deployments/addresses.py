@@ -26,8 +26,8 @@ def answers(url: str) -> bool:
     """Whether a server is there, whatever it says; not just a proxy that has lost it."""
     try:
         reply = httpx.get(url, timeout=10, trust_env=urlsplit(url).hostname != LOOPBACK)
-    except httpx.TransportError:
-        return False
+    except httpx.TransportError as error:
+        return "CERTIFICATE_VERIFY_FAILED" in str(error)  # its own client may know the authority
     return reply.status_code not in (502, 503, 504)
 
 

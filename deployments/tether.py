@@ -10,7 +10,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TextIO
+
+import psutil
 
 
 def tethered(arguments: Sequence[str], log: TextIO, **options: Any) -> subprocess.Popen[bytes]:
@@ -27,6 +30,10 @@ def tethered(arguments: Sequence[str], log: TextIO, **options: Any) -> subproces
 
 def _end_with_parent() -> None:
     os.read(0, 1)
+    # Prefect's worker starts each flow run in a session of its own.
+    for descendant in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            descendant.kill()
     os.killpg(os.getpid(), signal.SIGKILL)
 
 

@@ -1,10 +1,13 @@
 """Jobs on the workers of a Dask cluster, which share CIER_HOME and the two servers."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from mlflow.exceptions import MlflowException
 from prefect import task
@@ -14,14 +17,17 @@ from prefect.settings import get_current_settings
 from cier.errors import RunStopped, UserError
 from deployments import addresses
 from deployments.home import home
-from flows.job_keys import files_of
+from flows.job_keys import files_of, installed_code
 from flows.jobs import Done, Order
 from flows.owners import is_alive
 from flows.sites import Answers, ThisMachine, fan_out
-from flows.tracking import Run, Tracker, versions
+from flows.tracking import Run, Tracker
 
 _T = TypeVar("_T")
 _CONNECT_SECONDS = 10
+# As this process imported it. A worker lasts, and would go on scoring with code since edited.
+_INSTALLED = installed_code()
+_whole_cpu = threading.Lock()  # a job takes every core, however many threads the worker has
 
 
 @contextmanager
@@ -54,6 +60,16 @@ def ask_a_worker(address: str, question: Callable[[], _T]) -> _T:
 
 class Cluster:
     def __init__(self, address: str) -> None:
+        api, place = (
+            get_current_settings().api,
+            urlsplit(address if "://" in address else f"//{address}"),
+        )
+        is_private = place.scheme == "tls" or place.hostname in (addresses.LOOPBACK, "localhost")
+        if (api.key or api.auth_string) and not is_private:
+            raise UserError(
+                "Prefect sends its credentials to the Dask workers, and this connection is not "
+                "encrypted. Start the scheduler with TLS, and give its tls:// address."
+            )
         self._open = ExitStack()
         self._runner = self._open.enter_context(_connected(address))
 
@@ -65,41 +81,47 @@ class Cluster:
                 f"A Dask worker cannot reach Prefect at {addresses.without_credentials(api)}. Set "
                 "PREFECT_API_URL to a server that every machine can."
             )
-        origin = _Origin(home(), parent.id, parent.owner, versions())
+        origin = _Origin(home(), parent.id, parent.owner, _INSTALLED)
         return fan_out(self._runner, _on_a_dask_worker, orders, origin=origin)
 
     def close(self) -> None:
         self._open.close()
 
 
+@dataclass(frozen=True)
 class _Origin:
-    """The run that a job belongs to. No credential travels: each worker has its own."""
+    """The run that a job belongs to."""
 
-    def __init__(self, folder: Path, run_id: str, owner: str, libraries: dict[str, str]) -> None:
-        self.folder, self.run_id, self.owner, self.libraries = folder, run_id, owner, libraries
+    home: Path
+    run_id: str
+    owner: str
+    installed: str
 
-    def enter(self, order: Order) -> Tracker:
-        """A worker that is set up otherwise would give results that their key does not describe."""
 
-        def refusal(problem: str) -> RunStopped:
-            return RunStopped(f"The Dask worker on {os.uname().nodename} {problem}")
-
-        if not order.job.dataset.exists():
-            raise refusal(f"cannot see {self.folder}. Put CIER_HOME on a disk that all share.")
-        os.environ["CIER_HOME"] = str(self.folder)
-        if versions() != self.libraries or files_of(order.plan, order.job.model) != order.files:
-            raise refusal("has other libraries or code than this run began with. Install the same.")
-        tracker = Tracker()
-        try:
-            tracker.client.get_run(self.run_id)
-        except MlflowException as error:
-            raise refusal("uses another MLflow store. Give it this MLFLOW_TRACKING_URI.") from error
-        return tracker
+def _refusal(problem: str) -> RunStopped:
+    return RunStopped(f"The Dask worker on {os.uname().nodename} {problem}")
 
 
 @task(task_run_name="job {label}", cache_policy=NO_CACHE)
 def _on_a_dask_worker(label: str, orders: Sequence[Order], origin: _Origin) -> list[Done]:
     """Dask runs this again elsewhere if the worker dies, and it goes on from its checkpoint."""
-    tracker = origin.enter(orders[0])
-    with closing(ThisMachine(orders[0].job.runtime, lambda: is_alive(origin.owner))) as machine:
+    job, plan = orders[0].job, orders[0].plan
+    if not job.dataset.exists():
+        raise _refusal(f"cannot see {origin.home}. Put CIER_HOME on a disk that all share.")
+    if origin.installed != _INSTALLED or files_of(plan, job.model) != orders[0].files:
+        raise _refusal(
+            "has other libraries or code than this run. Install the same, and start it again."
+        )
+    os.environ["CIER_HOME"] = str(origin.home)
+    with (
+        _whole_cpu if job.runtime.device == "cpu" else nullcontext(),
+        closing(ThisMachine(job.runtime, lambda: is_alive(origin.owner))) as machine,
+    ):
+        tracker = Tracker(machine.check)
+        try:
+            tracker.client.get_run(origin.run_id)
+        except MlflowException as error:
+            raise _refusal(
+                "uses another MLflow store. Give it this MLFLOW_TRACKING_URI."
+            ) from error
         return machine.do(orders, tracker)

@@ -94,6 +94,10 @@ def _reach(name: str, revision: str | None) -> str:
     from huggingface_hub import try_to_load_from_cache
 
     fetch_config(name, revision)
-    files = ("model.safetensors", "pytorch_model.bin", "pytorch_model.bin.index.json")
+    files = [
+        f"{stem}{end}"
+        for stem in ("model.safetensors", "pytorch_model.bin")
+        for end in ("", ".index.json")
+    ]
     is_here = any(isinstance(try_to_load_from_cache(name, file), str) for file in files)
     return "downloaded" if is_here else "not downloaded yet; its first use needs the network"

@@ -6,8 +6,8 @@ from typing import Any
 from cier.errors import RunStopped, UserError
 
 LESS_MEMORY = (
-    "Raise accumulation_steps, which keeps the result; lower inference_batch_size; or choose a "
-    "smaller preset."
+    "Raise accumulation_steps, which keeps the batch but runs finished jobs again; lower this "
+    "model's batch_size or inference_batch_size; or choose a smaller preset."
 )
 
 

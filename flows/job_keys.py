@@ -12,7 +12,7 @@ import cier
 from cier.coherence import calibrated
 from cier.models import model_class, variant
 from cier.models.base import ModelConfig
-from cier.pretrained import loaded_revision, pretrained_parts
+from cier.pretrained import Parts, loaded_revision, pretrained_parts
 from cier.training.runtime import Runtime
 from deployments.presets import deepspeed_settings
 from flows.plan import Plan
@@ -62,8 +62,8 @@ def study_files(plan: "StudyPlan", row: str) -> str:
     return _state_of(filter(None, map(_file_of, _EVERY_STUDY_JOB)), _backbones(plan, row))
 
 
-def _backbones(plan: "StudyPlan", row: str) -> list[str]:
-    return [plan.classifiers[row].backbone] if row in plan.classifiers else []
+def _backbones(plan: "StudyPlan", row: str) -> Parts:
+    return pretrained_parts(plan.classifiers[row]) if row in plan.classifiers else []
 
 
 def study_key(plan: "StudyPlan", row: str, reviews: object, files: str) -> str:
@@ -73,10 +73,14 @@ def study_key(plan: "StudyPlan", row: str, reviews: object, files: str) -> str:
     return _key([reviews, row, plan.preset, settings, files], plan.runtime, _backbones(plan, row))
 
 
-def _key(job: object, runtime: Runtime, pretrained: list[str]) -> str:
+def _key(job: object, runtime: Runtime, pretrained: Parts) -> str:
     """A hub model has a commit only once its configuration has been fetched."""
     how = runtime.model_dump(exclude={"checkpoint_seconds"}), deepspeed_settings(), versions()
-    return _digest([job, how, list(map(loaded_revision, pretrained))])
+    return _digest([job, how, [loaded_revision(*part) for part in pretrained]])
+
+
+def installed_code() -> str:
+    return _digest([_state_of(_SOURCE.rglob("*.py"), []), versions()])
 
 
 def files_of(plan: Plan, model: str) -> str:
@@ -90,9 +94,9 @@ def files_of(plan: Plan, model: str) -> str:
     return _state_of(sources, _pretrained(plan, plan.configs[model]))
 
 
-def _state_of(sources: Iterable[Path], pretrained: list[str]) -> str:
+def _state_of(sources: Iterable[Path], pretrained: Parts) -> str:
     code = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in _imported(sources))
-    folders = filter(Path.is_dir, map(Path, pretrained))
+    folders = filter(Path.is_dir, (Path(name) for name, _ in pretrained))
     weights = {
         str(path): path.stat() for folder in folders for path in folder.iterdir() if path.is_file()
     }
@@ -101,9 +105,9 @@ def _state_of(sources: Iterable[Path], pretrained: list[str]) -> str:
     )
 
 
-def _pretrained(plan: Plan, config: ModelConfig) -> list[str]:
-    names = [name for each in (config, plan.protocol) for name, _ in pretrained_parts(each)]
-    return names + [calibrated.MODEL] * plan.protocol.calibrated_judge
+def _pretrained(plan: Plan, config: ModelConfig) -> Parts:
+    parts = pretrained_parts(config) + pretrained_parts(plan.protocol)
+    return parts + [(calibrated.MODEL, None)] * plan.protocol.calibrated_judge
 
 
 def _imported(files: Iterable[Path]) -> set[Path]:

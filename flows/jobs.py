@@ -1,7 +1,6 @@
 """One job from start to end, wherever it runs: reuse what is finished, resume what is not."""
 
 import shutil
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,8 +20,6 @@ from flows.plan import Plan
 from flows.reuse import finished_job, finished_training
 from flows.tracking import Run, Tracker
 from flows.worker import POLL_SECONDS, Worker
-
-_CHECKPOINT_DAYS = 30
 
 
 @dataclass(frozen=True)
@@ -116,11 +113,3 @@ def sole_training(key: str, check: Callable[[], None] = lambda: None) -> Iterato
         yield folder
     finally:
         lock.release()
-
-
-def prune_abandoned_checkpoints() -> None:
-    """Those of a training whose settings or code have changed are never asked for again."""
-    for folder in home("checkpoints").iterdir():
-        with suppress(FileNotFoundError):
-            if time.time() - folder.stat().st_mtime > _CHECKPOINT_DAYS * 86_400:
-                shutil.rmtree(folder)

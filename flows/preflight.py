@@ -1,6 +1,9 @@
 """Failures that can be known before any job trains."""
 
+import shutil
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import psutil
@@ -15,9 +18,19 @@ from cier.training.runtime import Runtime
 from deployments.home import home
 
 FEWEST_FREE_BYTES = 100 * 2**20
+_CHECKPOINT_DAYS = 30
+
+
+def prune_abandoned_checkpoints() -> None:
+    """Those of a training whose settings or code have changed are never asked for again."""
+    for folder in home("checkpoints").iterdir():
+        with suppress(FileNotFoundError):
+            if time.time() - folder.stat().st_mtime > _CHECKPOINT_DAYS * 86_400:
+                shutil.rmtree(folder)
 
 
 def check_disk() -> None:
+    prune_abandoned_checkpoints()
     if (free := free_bytes(home())) < FEWEST_FREE_BYTES:
         raise DiskFull(
             f"The disk of {home()} has only {free >> 20} MiB free. Free some space, or set "

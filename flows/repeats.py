@@ -36,12 +36,15 @@ def earlier_report(
     from cier.report.build import PAGE, build_report
     from flows.finished import jobs_of, mark_as_latest
     from flows.job_keys import files_of, job_key
+    from flows.preflight import refusals
     from flows.tracking import Tracker
 
     run_id, tracker = note.read_text(), Tracker()
     try:
         jobs = jobs_of(tracker, [run_id])
     except UserError:  # deleted since, or in another store
+        return None
+    if refusals(plan.configs, None):  # it also looks for newer commits
         return None
     needed, files = set(), {model: files_of(plan, model) for model in plan.configs}
     for name, source in sources.items():

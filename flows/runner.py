@@ -28,7 +28,7 @@ from flows.display import announce
 from flows.errors import JobsFailed
 from flows.finished import REUSED, jobs_of, mark_as_latest
 from flows.job_keys import files_of, job_key, weights_key
-from flows.jobs import Done, Order, prune_abandoned_checkpoints
+from flows.jobs import Done, Order
 from flows.labelling import ask_llm
 from flows.plan import Plan
 from flows.preflight import check_disk, refusals
@@ -52,7 +52,6 @@ def open_runner(
         f"Running {', '.join(plan.configs)} on {', '.join(sources)}. Preset: {plan.preset} "
         f"({plan.preset_reason}). Device: {plan.runtime.device}, {plan.runtime.precision}."
     )
-    prune_abandoned_checkpoints()
     check_disk()
     files = {model: files_of(plan, model) for model in plan.configs}
     site: Site = Cluster(plan.dask) if plan.dask else ThisMachine(plan.runtime)

@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from cier.data.fetch import public_name
 from cier.data.reviews import as_scale, read_reviews
 from cier.errors import RunStopped, UserError
-from cier.files import staged
+from cier.files import explaining_full_disk, staged
 from cier.report.build import Report
 from cier.sentiment.als import Solver
 from cier.sentiment.interactions import Interactions, interactions_of
@@ -110,13 +110,15 @@ def sentiment_cf(
             key = study_key(
                 plan, row, [name, data.fingerprint, split, trial.seed, published], files[row]
             )
-            with sole_training(key) as checkpoints:
+            with explaining_full_disk(home()), sole_training(key) as checkpoints:
                 if not fresh and (earlier := finished_job(tracker, key)):
                     parent.set_tags({REUSED + earlier.run_id: label})
                     announce("An earlier run finished it.")
                     return
                 with tracker.run(label, {}, parent.id) as run:
                     run.log_parameters(shared | {"model": row, "split": split, "seed": trial.seed})
+                    if row in refused:
+                        raise UserError(refused[row])
                     filled = None
                     if config := plan.classifiers.get(row):
                         settings = config, plan.protocol, plan.runtime, trial.seed

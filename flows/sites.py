@@ -15,6 +15,7 @@ from cier.training.runtime import Runtime
 from flows.display import announce, clock
 from flows.errors import Abandoned
 from flows.jobs import Done, Order, carry_out
+from flows.tasks import release_judges
 from flows.tracking import Run, Tracker
 from flows.worker import Workers, training_log
 
@@ -31,8 +32,9 @@ class Site(Protocol):
 class ThisMachine:
     def __init__(self, runtime: Runtime, is_wanted: Callable[[], bool] = lambda: True) -> None:
         self._is_wanted, self._is_closing = is_wanted, False
-        self._workers = Workers(training_log(), runtime, self._check)
+        self._workers = Workers(training_log(), runtime, self.check)
         self._workers.start_one()
+        self._is_on_gpu = runtime.device == "cuda"
         self._threads: ThreadPoolTaskRunner[Any] | None = None
 
     def run(self, orders: Sequence[Order], tracker: Tracker, parent: Run) -> Answers:
@@ -40,20 +42,22 @@ class ThisMachine:
             return self._in_turn(orders, tracker)
         if self._threads is None:
             self._threads = ThreadPoolTaskRunner(self._workers.capacity).__enter__()
-        return fan_out(self._threads, _on_a_gpu, orders, machine=self, tracker=tracker)
+        return fan_out(self._threads, _on_a_gpu, orders, machine=self, tracker=Tracker(self.check))
 
     def do(self, orders: Sequence[Order], tracker: Tracker) -> list[Done]:
         # The GPU before the job's lock, or two runs could each hold what the other waits for.
         with self._workers.borrow() as worker:
-            return [carry_out(order, tracker, worker, self._check) for order in orders]
+            return [carry_out(order, tracker, worker, self.check) for order in orders]
 
     def close(self) -> None:
         self._is_closing = True
         if self._threads:
             self._threads.__exit__(None, None, None)
+        if self._is_on_gpu:
+            release_judges()
         self._workers.close()
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if self._is_closing or not self._is_wanted():
             raise Abandoned("The run that asked for this job has ended.")
 

@@ -143,6 +143,19 @@ def score(label: str, predictions: Path, job: "Job", device: str, run: Run) -> d
     return metrics
 
 
+def release_judges() -> None:
+    """A Dask worker outlives its claim on a GPU."""
+    import torch
+
+    from cier.coherence.calibrated import load_tone_reader
+    from cier.coherence.sentiment import load_judge
+
+    with _one_at_a_time:
+        load_judge.cache_clear()
+        load_tone_reader.cache_clear()
+        torch.cuda.empty_cache()
+
+
 def judge_and_score(
     label: str, path: Path, protocol: Protocol, device: str | None
 ) -> dict[str, float]:

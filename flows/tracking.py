@@ -4,13 +4,12 @@ import logging
 import os
 import platform
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
-from zlib import crc32
 
 import polars as pl
 from filelock import FileLock
@@ -42,9 +41,10 @@ def versions() -> dict[str, str]:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[], None] | None = None) -> None:
+        """With a `check`, which raises to give up, this waits for a server that is away."""
         uri = addresses.tracking_uri()
-        if is_away(uri):
+        if check is None and is_away(uri):
             # MLflow itself would retry for minutes.
             raise UserError(
                 f"No MLflow server answers at {addresses.without_credentials(uri)}. Start it, or "
@@ -56,13 +56,14 @@ class Tracker:
         # Processes that open a new database together race on its migration.
         with FileLock(home("mlflow") / "open.lock"):
             try:
-                self.client = cast(MlflowClient, PatientClient(uri))
+                self.client = cast(MlflowClient, PatientClient(uri, check))
                 self.experiment_id = self._experiment(serves_artifacts=addresses.is_http(uri))
             except MlflowException as error:
                 raise UserError(
                     f"MLflow could not open its store. Check MLFLOW_TRACKING_URI. {error.message}"
                 ) from error
-        self._store = f"{crc32(addresses.without_credentials(uri).encode()):08x}"
+        # Not by its address, which another machine may spell otherwise.
+        self._store = str(self.client.get_experiment(self.experiment_id).creation_time)
         self.close_abandoned_runs()
 
     def close_abandoned_runs(self) -> None:

@@ -69,12 +69,15 @@ class Worker:
             self.close()
             self._start()
         outcomes: dict[Any, Outcome] = {}
+        next_check = 0.0
         try:
             for connection in self._ranks:
                 with suppress(ConnectionError):  # reading will tell why
                     connection.send((job, stage))
             while len(outcomes) < len(self._ranks):
-                self._check()
+                if time.monotonic() > next_check:  # it may ask a shared disk
+                    self._check()
+                    next_check = time.monotonic() + POLL_SECONDS
                 for ready in wait(list(self._ranks), POLL_SECONDS):
                     message = self._receive(ready)
                     if isinstance(message, Progress):
@@ -110,7 +113,7 @@ class Worker:
     def _start(self) -> None:
         size = self._runtime.processes
         self._meeting = self.log.with_name(f"ranks-{uuid4().hex}")
-        environment = _KEEP_FREED_MEMORY | os.environ
+        environment = os.environ | _KEEP_FREED_MEMORY
         if size > 1:
             cores = len(os.sched_getaffinity(0))
             environment.setdefault("OMP_NUM_THREADS", str(max(1, cores // size)))

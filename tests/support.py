@@ -66,6 +66,8 @@ def make_job(folder, dataset, config, engine="torch", seed=0, model="cier", **pr
         Runtime(engine=engine, device="cpu", precision="fp32"),
         seed,
         folder / "job",
+        # Or ZeRO 3 would keep weights this small whole.
+        {"zero_optimization": {"stage3_param_persistence_threshold": 0}},
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from cier.backbone.products import with_fast_products
 from cier.pretrained import cut_texts, load_tokenizer, loading, unpadded_batches
 from cier.progress import Listener, Progress, ignore
 
@@ -47,7 +48,7 @@ class ToneReader:
         self.tokenizer = load_tokenizer(MODEL)
         with loading(MODEL):
             self.model = AutoModelForSeq2SeqLM.from_pretrained(MODEL, dtype=torch.float32)
-        self.model.to(device).eval()
+        with_fast_products(self.model).to(device).eval()
 
     @torch.inference_mode()
     def tones(self, texts: Sequence[str], listener: Listener = ignore) -> NDArray[np.float64]:

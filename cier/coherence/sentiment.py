@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cier.backbone.products import with_fast_products
 from cier.coherence import DEFAULT_JUDGE
 from cier.errors import UserError
 from cier.pretrained import load_tokenizer, loading, unpadded_batches
@@ -29,7 +30,7 @@ class SentimentJudge:
                 f"'{name}' cannot be the judge: it must classify text into 1 to 5 stars, as "
                 f"{DEFAULT_JUDGE} does."
             )
-        self.model.to(device).eval()
+        with_fast_products(self.model).to(device).eval()
 
     @torch.inference_mode()
     def probabilities(

@@ -44,6 +44,6 @@ def judge_rows(
     if calibrated:
         from cier.coherence.calibrated import fits_rating, load_tone_reader
 
-        tones = load_tone_reader(judge.model.device.type).tones(texts[: len(table)], listener)
+        tones = load_tone_reader(str(judge.model.device)).tones(texts[: len(table)], listener)
         verdicts = verdicts.with_columns(calibrated=fits_rating(table["predicted_rating"], tones))
     return verdicts

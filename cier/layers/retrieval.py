@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cier.backbone.language_model import keep_first_layers
+from cier.backbone.products import with_fast_products
 from cier.pretrained import load_tokenizer, loading, unpadded_batches
 
 _RETRIEVED = 3
@@ -26,7 +27,7 @@ class SentenceEncoder:
             self.model = AutoModel.from_pretrained(
                 name, config=config, dtype=torch.float32, trust_remote_code=False
             )
-        self.model.to(device).eval()
+        with_fast_products(self.model).to(device).eval()
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:

@@ -1,6 +1,7 @@
 """The two ways to take an optimizer step: DeepSpeed ZeRO and plain PyTorch."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -116,6 +117,8 @@ def _deepspeed(device: str) -> Any:
         ranks.join(device)
     import deepspeed
 
+    # ZeRO 3 would repeat this for every weight at every step.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     # Avoids a long compile, which needs g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)

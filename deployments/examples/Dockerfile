@@ -3,7 +3,7 @@
 #   docker run --rm --gpus all --shm-size 2g --user "$(id -u)" -v "$PWD:/project" cier doctor
 FROM python:3.11-slim
 
-COPY pyproject.toml constraints.txt README.md /source/
+COPY pyproject.toml constraints.txt README.md prefect.yaml /source/
 COPY cier /source/cier
 COPY data_checks /source/data_checks
 COPY deployments /source/deployments

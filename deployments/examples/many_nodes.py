@@ -1,4 +1,4 @@
-"""One CIER job under ZeRO across machines, for a backbone that one machine's GPUs cannot train.
+"""One CIER job under ZeRO across machines. The backbone must still fit on one GPU.
 
     srun --nodes 2 --ntasks-per-node 4 --gpus-per-node 4 \\
         python -m deployments.examples.many_nodes DATASET SPLIT OUT [PRESET]

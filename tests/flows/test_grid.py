@@ -1,10 +1,19 @@
 import json
+import re
 
 from tests.support import mlflow_runs, run_command
 
 
 def test_the_grid_chooses_on_validation_and_tests_only_its_choice(tmp_path):
-    options = ["--model", "svdpp", "--try", "learning_rate=1e-6,0.02", "--try", "factors=2, 3"]
+    options = [
+        "--set=calibrated_judge=false",
+        "--model",
+        "svdpp",
+        "--try",
+        "learning_rate=1e-6,0.02",
+        "--try",
+        "factors=2, 3",
+    ]
     done = run_command("cier", "grid", *options, "--preset", "smoke", "--json", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     [result] = json.loads(done.stdout)
@@ -21,3 +30,8 @@ def test_the_grid_chooses_on_validation_and_tests_only_its_choice(tmp_path):
     chosen = "| {learning_rate} | {factors} |".format(**best.data.params)
     assert f"--- |\n{chosen}" in page.read_text()
     assert "| svdpp (tuned) |" in page.read_text()
+
+    wider = [*options, "--try", "factors=4", "--preset", "smoke"]
+    done = run_command("cier", "grid", *wider, cwd=tmp_path)
+    assert "4 of 6 jobs were finished by earlier runs" in done.stderr
+    assert len(re.findall(r"^\W*(1e-06|0\.02) ", done.stdout, re.MULTILINE)) == 6

@@ -13,9 +13,8 @@ from cier.backbone.language_model import load_causal_model
 from cier.errors import UserError
 from cier.pretrained import fetch_config, load_tokenizer
 from deployments.addresses import free_port
-from flows.jobs import prune_abandoned_checkpoints
 from flows.plan import make_plan
-from flows.preflight import refusals
+from flows.preflight import prune_abandoned_checkpoints, refusals
 from tests.support import run_command
 
 

@@ -1,4 +1,7 @@
 import json
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import polars as pl
@@ -64,6 +67,17 @@ def test_the_study_runs_and_mlflow_has_its_tables(encoders, tmp_path, monkeypatc
     assert rebuilt.brief_tables[1].as_frame()["MAP"].to_list() == pytest.approx(
         table["MAP"].to_list()
     )
+
+    # Again, from a URL with a password: every job is reused, and the password is stored nowhere.
+    files = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:hunter2@127.0.0.1:{server.server_port}/a.csv"
+        again = run_command("cier", "sentiment-cf", url, *options, cwd=tmp_path)
+        server.shutdown()
+    assert json.loads(again.stdout) == json.loads(done.stdout)
+    state = filter(Path.is_file, (tmp_path / ".cier").rglob("*"))
+    assert not any(b"hunter2" in path.read_bytes() for path in state)
 
 
 def test_settings_reach_the_study_as_typed():

@@ -232,3 +232,25 @@ def test_times_sort_as_they_happened(ascending):
 def test_times_that_are_unclear_are_refused(times, message):
     with pytest.raises(UserError, match=message):
         parse_times(pl.Series(times))
+
+
+@pytest.mark.parametrize("write", ["write_ndjson", "write_parquet"])
+def test_a_cell_past_the_limit_is_refused(tmp_path, write):
+    path = tmp_path / {"write_ndjson": "a.jsonl", "write_parquet": "a.parquet"}[write]
+    row = {"user": "a", "item": "b", "rating": 5, "text": "x" * 131_073}
+    getattr(pl.DataFrame([row]), write)(path)
+    with pytest.raises(UserError, match="text must be at most 131,072 characters"):
+        read_reviews(str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"), [("a.xlsx", "write_excel"), ("a.parquet", "write_parquet")]
+)
+def test_a_table_that_unpacks_past_the_limit_is_refused_by_its_index(
+    tmp_path, monkeypatch, name, write
+):
+    rows = [{"user": "a", "item": "b", "rating": 5, "text": f"{n:x>9999}"} for n in range(50)]
+    getattr(pl.DataFrame(rows), write)(tmp_path / name)
+    monkeypatch.setattr("cier.files.MAX_FILE_BYTES", 100_000)
+    with pytest.raises(UserError, match="unpacked, is over the limit"):
+        read_reviews(str(tmp_path / name))

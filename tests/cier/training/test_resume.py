@@ -13,7 +13,7 @@ from cier.errors import UserError
 from cier.models import model_class
 from tests.support import Interrupted, make_job, stopping_at, tiny_config
 
-DATASET = synthetic_sample(records=40, users=6, items=5)  # four steps an epoch
+DATASET = synthetic_sample(records=40, users=9, items=7)  # four steps an epoch
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support import Interrupted, make_job, stopping_at, tiny_config
 
 # 33 training rows: the last batch has one, so a rank gets none. Keywords and sentences differ in
 # length, so the ranks hold different numbers of target tokens.
-DATASET = synthetic_sample(records=41, users=6, items=5)
+DATASET = synthetic_sample(records=42, users=9, items=7)
 _SHARED = {"epochs": 2, "batch_size": 8, "inference_batch_size": 3, "max_gradient_norm": 0.5}
 CASES = {
     "stage 1": ("cier", {"zero_stage": 1}),
