@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint pytest bench
+.PHONY: install demo test test-all lint pytest bench
 
 install: .venv/.installed
 
@@ -12,7 +12,7 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -c constraints.txt torch
 	$(BIN)/pip install --no-compile -c constraints.txt -e ".[dev]"
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
 demo: install
@@ -29,7 +29,11 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 pytest: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		-m "not slow"
+
+test-all: test
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 
 # Both sides get the allocator settings of the training process (flows/worker.py).
 bench: install

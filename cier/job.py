@@ -138,7 +138,9 @@ class Job:
             options = self.seed, listener, runtime.accumulation_steps, checkpoints
             measures |= asdict(fit_stages(model, engine, training, validation, *options))
             seconds += time.perf_counter() - started
-        return TrainedModel(self.model, model, ids), measures | checkpoints.cost(seconds)
+        return TrainedModel(self.model, model, ids, runtime.precision), measures | checkpoints.cost(
+            seconds
+        )
 
     def _at_forced_ratings(
         self, trained: TrainedModel, rows: pl.DataFrame, listener: Listener

@@ -15,6 +15,8 @@ from typing import Any, TextIO
 
 import psutil
 
+from deployments.collector import collect_seldom
+
 
 def tethered(arguments: Sequence[str], log: TextIO, **options: Any) -> subprocess.Popen[bytes]:
     """Run a module as a program. Its own session keeps Ctrl-C from it: the parent decides."""
@@ -39,5 +41,6 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    collect_seldom()
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -10,6 +10,7 @@ from cier import __version__
 from cier.errors import UserError
 from cier.querying.answer import DEFAULT_TOP
 from cier.sentiment import DEFAULT_FILLER, ROWS
+from deployments.collector import collect_seldom
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     if llm := {key[4:]: options.pop(key) for key in list(options) if key.startswith("llm_")}:
         options["llm"] = {key: value for key, value in llm.items() if value is not None}
+    collect_seldom()
     try:
         from cier.files import explaining_full_disk
         from deployments.home import home_path

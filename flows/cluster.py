@@ -105,6 +105,10 @@ def _refusal(problem: str) -> RunStopped:
 @task(task_run_name="job {label}", cache_policy=NO_CACHE)
 def _on_a_dask_worker(label: str, orders: Sequence[Order], origin: _Origin) -> list[Done]:
     """Dask runs this again elsewhere if the worker dies, and it goes on from its checkpoint."""
+    return _work(orders, origin)  # a task travels by value, with the globals that it names
+
+
+def _work(orders: Sequence[Order], origin: _Origin) -> list[Done]:
     job, plan = orders[0].job, orders[0].plan
     if not job.dataset.exists():
         raise _refusal(f"cannot see {origin.home}. Put CIER_HOME on a disk that all share.")

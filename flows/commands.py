@@ -94,7 +94,7 @@ def benchmark(
     datasets, settings = datasets or [SAMPLE_NAME], dict(overrides)
     # The flow checks these too, but only after its server has started.
     sources = name_sources(datasets)
-    point_prefect_at_home()
+    _set_up_prefect()  # --dask imports it
     plan = make_plan(models, preset, seed, settings, dask)
     arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm), fresh, dask
     if not (fresh or llm) and (earlier := earlier_report(plan, sources, splits)):
@@ -129,7 +129,7 @@ def grid(
     for key, listed in values:
         tried.setdefault(key, []).extend(filter(None, map(str.strip, listed.split(","))))
     name_sources(datasets)
-    point_prefect_at_home()
+    _set_up_prefect()  # --dask imports it
     search = make_search(model, tried, metric, preset, seed, settings, dask)
     arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings, fresh, dask
     _run_and_print("flows.grid:grid", arguments, as_json, [search.model])
@@ -297,14 +297,18 @@ def _print_report(finished: "Report", as_json: bool, models: Sequence[str]) -> N
         say("To browse and compare runs in MLflow: cier up")
 
 
-def _prefect_api(quiet: bool = True) -> str | None:
-    """Set Prefect up, and give the address of the server that it has been told of, if any."""
-    from deployments import addresses
-
+def _set_up_prefect(quiet: bool = True) -> None:
     if quiet:
         # The flow reports for itself. Prefect would add a traceback to each of the user's mistakes.
         set_defaults({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
     point_prefect_at_home()
+
+
+def _prefect_api(quiet: bool = True) -> str | None:
+    """Set Prefect up, and give the address of the server that it has been told of, if any."""
+    from deployments import addresses
+
+    _set_up_prefect(quiet)
     addresses.remove_stale_pointer()
     import httpx
     from prefect.client.orchestration import get_client

@@ -51,6 +51,8 @@ class Tracker:
                 "unset MLFLOW_TRACKING_URI to use the embedded store."
             )
         logging.getLogger("mlflow").setLevel(logging.WARNING)
+        # It would print the traceback of each database error that it also raises.
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         # It would print each run's address to standard output.
         os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
         # Processes that open a new database together race on its migration.

@@ -19,6 +19,7 @@ from cier.progress import Progress
 from cier.training import ranks
 from cier.training.engines import import_engine
 from cier.training.runtime import Runtime
+from deployments.collector import collect_as_usual
 from flows.errors import LESS_MEMORY
 
 
@@ -62,6 +63,7 @@ def _serve(connection: Connection, runtime: Runtime, meeting: Path, rank: int) -
         ranks.join(runtime.device, meeting, rank, runtime.processes)
     with suppress(Exception):  # the first job that needs the engine meets it again, and reports it
         import_engine(runtime)
+    collect_as_usual()
 
     def report(progress: Progress) -> None:
         memory.read()

@@ -1,15 +1,20 @@
+import atexit
 import io
 import json
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from deployments.collector import collect_seldom
 from deployments.home import switch_off_telemetry
 from tests.support import SMOLLM2
 
 switch_off_telemetry()
+collect_seldom()
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -19,6 +24,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+# Prefect reads these when it is imported.
+os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="cier-tests-")
+os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 
 # No test may find a real key or server.
 for variable in [name for name in os.environ if name.startswith(("OPENAI_", "CIER_LLM_"))]:

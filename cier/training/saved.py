@@ -42,6 +42,7 @@ class TrainedModel:
     name: str
     model: Recommender
     ids: KnownIds
+    precision: str = "auto"  # that it was trained in, where that is known
 
     def predict(
         self, user_ids: Iterable[str], item_ids: Iterable[str], listener: Listener = ignore
@@ -58,6 +59,7 @@ class TrainedModel:
         manifest = {
             "format_version": FORMAT_VERSION,
             "model": self.name,
+            "precision": self.precision,
             "config": self.model.config.model_dump() | self.model.provenance(),
             "dimensions": self.model.dimensions.model_dump(),
         }
@@ -79,11 +81,15 @@ class TrainedModel:
         cls, folder: Path | str, runtime: Runtime | None = None, like: ModelConfig | None = None
     ) -> "TrainedModel":
         """`like` gives the settings that leave the weights alone, in place of the saved ones."""
-        folder, runtime = Path(folder), (runtime or Runtime()).resolved()
+        folder, runtime = Path(folder), runtime or Runtime()
         if not (folder / "model.json").is_file():
             raise UserError(f"{folder} is not a saved model: it has no model.json.")
         manifest = read_manifest(folder / "model.json", FORMAT_VERSION)
-        kind = model_class(manifest["model"])
+        precision = manifest.get("precision", "auto")
+        if runtime.precision == "auto" and precision == "fp32":
+            # In bf16 it would word a third of its sentences otherwise than its run did.
+            runtime = runtime.model_copy(update={"precision": precision})
+        runtime, kind = runtime.resolved(), model_class(manifest["model"])
         changes = like.model_dump(include=like.inference_only) if like else {}
         config = type(kind.presets["paper"]).model_validate(manifest["config"] | changes)
         dimensions = Dimensions.model_validate(manifest["dimensions"])
@@ -92,5 +98,8 @@ class TrainedModel:
         model.load_weights(folder)
         ids = json.loads(read_text(folder / "ids.json"))
         return cls(
-            manifest["model"], model.to(runtime.device), KnownIds(ids["users"], ids["items"])
+            manifest["model"],
+            model.to(runtime.device),
+            KnownIds(ids["users"], ids["items"]),
+            precision,
         )

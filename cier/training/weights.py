@@ -36,7 +36,9 @@ def unpartition(model: nn.Module) -> None:
     for module in model.modules():
         # ZeRO's own kind of dictionary gathers a weight whenever it is read.
         module._parameters = dict(module._parameters.items())
-        getattr(module, "_external_params", {}).clear()  # a later engine would look for them
+        # These outlast their engine, and the next stage's would use them.
+        for leftover in ("_external_params", "pre_bwd_fn", "post_bwd_fn"):
+            vars(module).pop(leftover, None)
         for name, weight in list(module.named_parameters(recurse=False, remove_duplicate=False)):
             setattr(module, name, ordinary[weight])
 

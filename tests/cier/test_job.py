@@ -72,9 +72,7 @@ def test_a_model_of_the_first_release_still_opens(backbones, tmp_path):
         del manifest["config"][key]
     del manifest["dimensions"]["tokenizer"], manifest["dimensions"]["tokenizer_revision"]
     path.write_text(json.dumps(manifest))
-    _, explanations = TrainedModel.open(path.parent, job.runtime).predict(
-        table["user"], table["item"]
-    )
+    _, explanations = TrainedModel.open(path.parent).predict(table["user"], table["item"])
     assert explanations == table["explanation"].to_list()
 
 

@@ -3,10 +3,12 @@ import subprocess
 import sys
 
 import polars as pl
+import pytest
 
 from cier.data.sample import synthetic_sample
 
 
+@pytest.mark.slow
 def test_the_example_for_many_nodes_runs_as_two_ranks_of_one(tmp_path):
     synthetic_sample(records=40, users=9, items=7).save(tmp_path / "data")
     command = [sys.executable, "-m", "deployments.examples.many_nodes", "data", "1", "out", "smoke"]

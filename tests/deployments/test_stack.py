@@ -173,13 +173,3 @@ def test_only_our_own_stale_pointer_is_removed(tmp_path, monkeypatch, dead_addre
         assert not written
         addresses.remove_stale_pointer()
     assert pointer.read_text() == "# mine\n"
-
-
-@pytest.mark.parametrize("variable", ["PREFECT_API_URL", "MLFLOW_TRACKING_URI"])
-def test_a_users_own_server_wins_and_is_named_when_down(tmp_path, dead_address, variable):
-    secret = dead_address.replace("//", "//me:hunter2@")
-    done = run_command("cier", "benchmark", "--preset", "smoke", cwd=tmp_path, **{variable: secret})
-    assert done.returncode == 1
-    assert f"server answers at {dead_address}" in done.stderr
-    assert variable in done.stderr
-    assert "hunter2" not in done.stderr

@@ -15,7 +15,8 @@ from tests.support import BIN, clean_environment, mlflow_runs, still_running
 class Benchmark:
     """CIER with dropout on a tiny backbone, for about 150 steps with frequent checkpoints."""
 
-    def __init__(self, folder, backbone):
+    def __init__(self, folder, backbone, cier=None):
+        self._cier = cier
         self.folder, self.home, self.prefix = folder, folder / "state" / "home", []
         self.home.parent.mkdir(parents=True)
         synthetic_sample(records=100, users=12, items=10).save(folder / "hotels")
@@ -30,11 +31,11 @@ class Benchmark:
         )
 
     @contextmanager
-    def started(self, *options):
+    def started(self, *options, **variables):
         with subprocess.Popen(
             [*self.prefix, BIN / "cier", *self.arguments, *options],
             cwd=self.folder,
-            env=self.environment,
+            env=self.environment | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -46,8 +47,9 @@ class Benchmark:
                 command.kill()
 
     def run(self, *options):
-        with self.started(*options) as command:
-            return results_of(command)
+        done = self._cier(*self.arguments, *options, cwd=self.folder, **self.environment)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def processes(self, word=""):
         found = []
@@ -67,19 +69,18 @@ class Benchmark:
     def assert_no_process_is_left(self):
         assert still_running(self.processes()) == []
 
-    def jobs(self, home=None):
+    def jobs(self):
         """The runs of CIER, once nothing is unfinished."""
-        home = home or self.home
-        runs = mlflow_runs(home)[1]
+        runs = mlflow_runs(self.home)[1]
         assert [run.info.run_name for run in runs if run.info.status == "RUNNING"] == []
-        assert list((home / "checkpoints").iterdir()) == []
+        assert list((self.home / "checkpoints").iterdir()) == []
         return [run for run in runs if run.data.params.get("model") == "cier"]
 
 
 def wait_until(condition, command=None):
     deadline = time.monotonic() + 300
     while not (found := condition()):
-        assert command is None or command.poll() is None, command.communicate()
+        assert command is None or command.poll() is None, command.communicate()[1]
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return found

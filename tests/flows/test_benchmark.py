@@ -132,14 +132,14 @@ def test_cier_logs_its_curves_and_cier_m_reuses_its_weights(finished, folder):
     assert "train_loss" not in masked.data.metrics
 
 
-def test_report_rebuilds_from_mlflow_alone_and_adds_anyones_row(finished, folder, tmp_path):
+def test_report_rebuilds_from_mlflow_alone_and_adds_anyones_row(cier, finished, folder, tmp_path):
     home, ours = folder / ".cier", by_model(finished)["peter"]
     theirs = pl.read_parquet(home / "runs" / ours["run_id"] / "predictions.parquet")
     theirs.reverse()["user", "item", "predicted_rating", "explanation"].write_csv(
         tmp_path / "a.csv"
     )
     elsewhere = {"CIER_HOME": "other", "MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow/mlflow.db"}
-    done = run_command("cier", "report", "--add", "Mine=a.csv", "--json", cwd=tmp_path, **elsewhere)
+    done = cier("report", "--add", "Mine=a.csv", "--json", cwd=tmp_path, **elsewhere)
     assert done.returncode == 0, done.stderr
     rebuilt = by_model(done)
     assert rebuilt.pop("Mine")["metrics"] == pytest.approx(ours["metrics"])
@@ -228,16 +228,16 @@ def test_a_registered_model_is_served_over_http(finished, folder, tmp_path):
     )
 
 
-def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
+def test_all_three_judges_fill_table_5(cier, finished, folder, llm, tmp_path):
     """After the tests above, since it adds to the finished jobs."""
 
-    def cier(*arguments):
+    def run(*arguments):
         key = {"CIER_HOME": str(folder / ".cier"), "CIER_LLM_API_KEY": "sk-secret"}
-        done = run_command("cier", *arguments, cwd=tmp_path, **key)
+        done = cier(*arguments, cwd=tmp_path, **key)
         assert done.returncode == 0, done.stderr
         return done
 
-    judged = cier("report", "--llm-judge", f"--llm-url={llm.url}", "--llm-rows=8", "--json")
+    judged = run("report", "--llm-judge", f"--llm-url={llm.url}", "--llm-rows=8", "--json")
     assert f"LLM judge: {len(llm.requests)} requests to gpt-4o" in judged.stderr
     client, samples = mlflow_runs(folder / ".cier")[0], set()
     for result in by_model(judged).values():
@@ -253,11 +253,11 @@ def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
     state = (path for path in (folder / ".cier").rglob("*") if path.is_file())
     assert not any(b"sk-secret" in path.read_bytes() for path in state)
 
-    cier("annotate", "export", "--annotators=ann,bo", "--rows=5")
+    run("annotate", "export", "--annotators=ann,bo", "--rows=5")
     for name in ("ann", "bo"):
         path = tmp_path / "sheets" / f"{name}.csv"
         pl.read_csv(path).with_columns(coherent=pl.col("rating") > "3.0 of 5").write_csv(path)
-    tables = json.loads(cier("annotate", "import", "sheets", "--json").stdout)
+    tables = json.loads(run("annotate", "import", "sheets", "--json").stdout)
     table_5, agreement = tables[0]["rows"], tables[-1]["rows"]
     assert [row["Model"] for row in table_5] == ["nrt", "peter", "cer", "erra", "cier", "cier-m"]
     assert all(None not in (row["Coherence"], row["LLM judge"], row["Human"]) for row in table_5)
@@ -266,10 +266,10 @@ def test_all_three_judges_fill_table_5(finished, folder, llm, tmp_path):
     assert {("Sentiment rule", "ann"), ("Calibrated judge", "ann")} <= set(kappas)
 
 
-def test_another_benchmark_runs_only_the_jobs_that_differ(finished, folder, monkeypatch):
+def test_another_benchmark_runs_only_the_jobs_that_differ(cier, finished, folder, monkeypatch):
     """After the tests above, since it becomes the latest benchmark."""
     options = ["--seed=3", "--set=lora_rank=2", "--set=cier-m.inference_batch_size=5", "--json"]
-    done = run_command("cier", *SMOKE, "hotels", "--models=cier-m,nrt,cier", *options, cwd=folder)
+    done = cier(*SMOKE, "hotels", "--models=cier-m,nrt,cier", *options, cwd=folder)
     assert done.returncode == 0, done.stderr
     before, after = by_model(finished), by_model(done)
     assert {name: after[name]["run_id"] == before[name]["run_id"] for name in after} == {

@@ -22,6 +22,7 @@ def test_score_prints_a_table_or_json(tmp_path, capsys):
     assert "Coherence needs explanations" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_score_matches_the_authors_log(shared_data, capsys):
     main(
         [

@@ -58,10 +58,12 @@ def finished_jobs(home):
     }
 
 
-def test_kills_and_ctrl_c_in_training(benchmark, expected):
+def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_api):
     chance = random.Random(0)
     for victim in ("trainer", "ctrl-c", "group"):
-        with benchmark.started() as command:
+        # Ctrl-C must also leave the command's own server up for long enough.
+        server = {} if victim == "ctrl-c" else {"PREFECT_API_URL": prefect_api}
+        with benchmark.started(**server) as command:
             benchmark.wait_for_checkpoint(command)
             time.sleep(chance.uniform(0, 0.2))
             if victim == "ctrl-c":
@@ -86,7 +88,7 @@ def test_kills_and_ctrl_c_in_training(benchmark, expected):
     assert sorted(point.step for point in curve) == list(range(1, 151))
 
 
-@pytest.mark.skipif(not os.environ.get("ALL_KILLS"), reason="takes 15 minutes; set ALL_KILLS=1")
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_a_kill_at_any_moment(benchmark, unbroken, expected, seed):
     with benchmark.started() as command:
@@ -119,7 +121,7 @@ def small_disk(benchmark):
         yield Path(f"/proc/{holder.pid}/root{benchmark.home}")
 
 
-def test_a_full_disk(benchmark, small_disk, expected, tmp_path):
+def test_a_full_disk(benchmark, small_disk, expected):
     filler = small_disk.with_name("filler")
     with benchmark.started() as command:
         benchmark.wait_for_checkpoint(command, small_disk)
@@ -131,19 +133,22 @@ def test_a_full_disk(benchmark, small_disk, expected, tmp_path):
         said = command.communicate(timeout=300)[1]
     assert command.returncode == 1
     assert "is full. Free some space" in said.splitlines()[-1]
-    assert "Traceback" not in said
+    assert "Traceback" not in said, said
     benchmark.assert_no_process_is_left()
 
     filler.unlink()
+    subprocess.run(["cp", "-r", small_disk, benchmark.home], check=True)  # to a larger disk
     assert benchmark.run()[0]["metrics"] == expected
-    subprocess.run(["cp", "-r", small_disk, tmp_path / "copy"], check=True)
-    assert benchmark.jobs(tmp_path / "copy")[-1].data.metrics["resumed_at_step"] > 0
+    assert benchmark.jobs()[-1].data.metrics["resumed_at_step"] > 0
 
 
-def test_the_tracking_server_goes_away_and_its_password_stays_secret(benchmark, expected, tmp_path):
+def test_the_tracking_server_goes_away_and_its_password_stays_secret(
+    benchmark, expected, tmp_path, prefect_api
+):
     port, store = free_port(), benchmark.home / "mlflow"
     store.mkdir(parents=True)
     benchmark.environment |= {
+        "PREFECT_API_URL": prefect_api,
         "MLFLOW_TRACKING_URI": f"http://me:hunter2@127.0.0.1:{port}",
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # so that a short outage outlasts MLflow's own
     }

@@ -1,10 +1,10 @@
 import json
 import re
 
-from tests.support import mlflow_runs, run_command
+from tests.support import mlflow_runs
 
 
-def test_the_grid_chooses_on_validation_and_tests_only_its_choice(tmp_path):
+def test_the_grid_chooses_on_validation_and_tests_only_its_choice(cier, tmp_path):
     options = [
         "--set=calibrated_judge=false",
         "--model",
@@ -14,7 +14,7 @@ def test_the_grid_chooses_on_validation_and_tests_only_its_choice(tmp_path):
         "--try",
         "factors=2, 3",
     ]
-    done = run_command("cier", "grid", *options, "--preset", "smoke", "--json", cwd=tmp_path)
+    done = cier("grid", *options, "--preset", "smoke", "--json", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     [result] = json.loads(done.stdout)
 
@@ -32,6 +32,6 @@ def test_the_grid_chooses_on_validation_and_tests_only_its_choice(tmp_path):
     assert "| svdpp (tuned) |" in page.read_text()
 
     wider = [*options, "--try", "factors=4", "--preset", "smoke"]
-    done = run_command("cier", "grid", *wider, cwd=tmp_path)
+    done = cier("grid", *wider, cwd=tmp_path)
     assert "4 of 6 jobs were finished by earlier runs" in done.stderr
     assert len(re.findall(r"^\W*(1e-06|0\.02) ", done.stdout, re.MULTILINE)) == 6

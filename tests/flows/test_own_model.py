@@ -15,7 +15,7 @@ from tests.support import run_command
 PAGE = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text()
 
 
-def test_the_page_adds_a_model_from_another_package(tmp_path):
+def test_the_page_adds_a_model_from_another_package(tmp_path, prefect_api):
     assert len(PAGE.splitlines()) < 60
     *files, commands = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
     (tmp_path / "my-model").mkdir()
@@ -26,7 +26,14 @@ def test_the_page_adds_a_model_from_another_package(tmp_path):
     site = str(tmp_path / "site")  # so that the tests' own environment stays as it is
     done = run_command(*install, "--target", site, "--no-build-isolation", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    done = run_command(*benchmark, "--set=dot.width=32", "--json", cwd=tmp_path, PYTHONPATH=site)
+    done = run_command(
+        *benchmark,
+        "--set=dot.width=32",
+        "--json",
+        cwd=tmp_path,
+        PYTHONPATH=site,
+        PREFECT_API_URL=prefect_api,
+    )
     assert done.returncode == 0, done.stderr
 
     [result] = json.loads(done.stdout)

@@ -44,6 +44,7 @@ def test_a_backbone_that_cannot_be_had_names_the_fix(name, fix, monkeypatch, tmp
         address = f"http://127.0.0.1:{free_port() if 'offline' in name else hub.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("time.sleep", lambda _: None)  # between its retries
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         with pytest.raises(UserError, match=f"Could not load '{name}'.*{fix}"):
             fetch_config(name, None)

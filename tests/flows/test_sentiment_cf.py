@@ -14,10 +14,10 @@ from cier.sentiment import ROWS
 from flows.finished import jobs_of
 from flows.study_plan import make_filler, make_study_plan
 from flows.tracking import Tracker
-from tests.support import mlflow_runs, run_command
+from tests.support import mlflow_runs
 
 
-def test_the_study_runs_and_mlflow_has_its_tables(encoders, tmp_path, monkeypatch):
+def test_the_study_runs_and_mlflow_has_its_tables(cier, encoders, tmp_path, monkeypatch):
     synthetic_sample(records=300, users=20).records.rename({"explanation": "text"}).write_csv(
         tmp_path / "a.csv"
     )
@@ -29,7 +29,7 @@ def test_the_study_runs_and_mlflow_has_its_tables(encoders, tmp_path, monkeypatc
     ]
     models = "--models=sparse,sent-bert,sent-prompt-roberta"
     options = [models, "--preset=smoke", "--published", "--json", *(f"--set={s}" for s in settings)]
-    done = run_command("cier", "sentiment-cf", "a.csv", *options, cwd=tmp_path)
+    done = cier("sentiment-cf", "a.csv", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     results = {(each["model"], each["split"]): each for each in json.loads(done.stdout)}
     assert list(results) == [
@@ -73,7 +73,7 @@ def test_the_study_runs_and_mlflow_has_its_tables(encoders, tmp_path, monkeypatc
     with ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://me:hunter2@127.0.0.1:{server.server_port}/a.csv"
-        again = run_command("cier", "sentiment-cf", url, *options, cwd=tmp_path)
+        again = cier("sentiment-cf", url, *options, cwd=tmp_path)
         server.shutdown()
     assert json.loads(again.stdout) == json.loads(done.stdout)
     state = filter(Path.is_file, (tmp_path / ".cier").rglob("*"))

@@ -1,6 +1,5 @@
 """Jobs on a real Dask cluster, and on several GPUs, which are stood in for by the CPU."""
 
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -18,7 +17,8 @@ from tests.support import still_running
 GPUS = [Gpu(number, name, f"uuid-{name}") for number, name in enumerate("357")]
 
 
-def test_a_job_whose_dask_worker_is_killed_goes_on_on_the_other(benchmark, tmp_path):
+@pytest.mark.slow
+def test_a_job_whose_dask_worker_is_killed_goes_on_on_the_other(benchmark, tmp_path, prefect_api):
     address = f"tcp://127.0.0.1:{free_port()}"
     private = ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     # The workers are not told of CIER_HOME.
@@ -36,7 +36,7 @@ def test_a_job_whose_dask_worker_is_killed_goes_on_on_the_other(benchmark, tmp_p
             dask("worker", address, "--host=127.0.0.1", "--nthreads=1", "--no-nanny")
         wait_until(lambda: (tmp_path / "dask.log").read_text().count("Registered to") == 2)
 
-        with benchmark.started(f"--dask={address}") as command:
+        with benchmark.started(f"--dask={address}", PREFECT_API_URL=prefect_api) as command:
             benchmark.wait_for_checkpoint(command)
             [lock] = (
                 benchmark.home / "locks" / f.name for f in benchmark.home.glob("checkpoints/*")
@@ -66,16 +66,17 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
         make_plan([], "smoke", 0, {}, f"tcp://127.0.0.1:{free_port()}")
 
 
-def test_local_jobs_use_every_gpu_and_share_none(benchmark):
-    stand_in = f"""import sys, deployments.gpus as gpus; from deployments.gpus import Gpu
-gpus.gpus_for = lambda device: {GPUS[:2]}
-from flows.cli import main; sys.exit(main(sys.argv[2:]))"""
-    benchmark.prefix = [sys.executable, "-c", stand_in]
-    with benchmark.started("--splits=1,2", "--models=cier,cier-m") as command:
-        wait_until(lambda: len(list(benchmark.home.glob("checkpoints/*"))) == 2, command)
-        trainers = benchmark.processes("flows.trainer")
-        assert sorted(each.environ()["CUDA_VISIBLE_DEVICES"] for each in trainers) == ["3", "5"]
-        results = results_of(command)
+def test_local_jobs_use_every_gpu_and_share_none(benchmark, monkeypatch):
+    monkeypatch.setattr(worker, "gpus_for", lambda device: GPUS[:2])
+    given, start = [], worker.tethered
+
+    def note(*arguments, env, **options):
+        given.append(env["CUDA_VISIBLE_DEVICES"])
+        return start(*arguments, env=env, **options)
+
+    monkeypatch.setattr(worker, "tethered", note)
+    results = benchmark.run("--splits=1,2", "--models=cier,cier-m", "--set=epochs=2")
+    assert given == ["3", "5"]
     assert [(each["split"], each["model"]) for each in results] == [
         (split, model) for split in (1, 2) for model in ("cier", "cier-m")
     ]

@@ -18,6 +18,7 @@ def test_no_rating_fits_both_praise_and_blame(rating):
     assert fits_rating([rating, rating], [-1, 1]).sum() == 1
 
 
+@pytest.mark.slow
 def test_the_weights_and_the_documented_agreement_come_from_the_labels(shared_data):
     labels = read_labels(shared_data / "human-coherence")
     assert fitted_weights(labels) == pytest.approx(WEIGHTS, abs=0.01)

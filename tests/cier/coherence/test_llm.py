@@ -167,6 +167,7 @@ def test_a_slow_reply_is_not_paid_for_again(server, tmp_path, monkeypatch):
     assert len(server.requests) <= 1
 
 
+@pytest.mark.slow
 def test_a_real_compatible_server(tmp_path):
     """A model this small proves the plumbing, not the verdicts."""
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -90,6 +90,7 @@ def test_the_average_improvement_is_the_papers():
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
+@pytest.mark.slow
 def test_spark_fits_the_same_model_and_scores_lists_alike():
     from pyspark.mllib.evaluation import RankingMetrics
 
