@@ -126,7 +126,7 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
         over_quota = isinstance(error, OSError) and error.errno == errno.EDQUOT
         if over_quota or free_bytes(path) < _FULL_BELOW_BYTES:
             raise DiskFull(
-                f"The disk that holds {path} is full. Free some space and run the same command again: "
-                "finished jobs and checkpoints are kept."
+                f"The disk that holds {path} is full. Free some space and run the same command "
+                "again: finished jobs and checkpoints are kept."
             ) from error
         raise

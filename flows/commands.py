@@ -94,7 +94,8 @@ def benchmark(
     datasets, settings = datasets or [SAMPLE_NAME], dict(overrides)
     # The flow checks these too, but only after its server has started.
     sources = name_sources(datasets)
-    _set_up_prefect()  # --dask imports it
+    if dask:
+        _set_up_prefect()  # before prefect-dask imports it
     plan = make_plan(models, preset, seed, settings, dask)
     arguments = datasets, models, splits, preset, seed, settings, _llm_settings(llm), fresh, dask
     if not (fresh or llm) and (earlier := earlier_report(plan, sources, splits)):
@@ -129,7 +130,8 @@ def grid(
     for key, listed in values:
         tried.setdefault(key, []).extend(filter(None, map(str.strip, listed.split(","))))
     name_sources(datasets)
-    _set_up_prefect()  # --dask imports it
+    if dask:
+        _set_up_prefect()  # before prefect-dask imports it
     search = make_search(model, tried, metric, preset, seed, settings, dask)
     arguments = datasets, model, tried, metric, splits or [1], preset, seed, settings, fresh, dask
     _run_and_print("flows.grid:grid", arguments, as_json, [search.model])
