@@ -1,4 +1,4 @@
-"""Gives each GPU to one job at a time, among all the runs that share a CIER_HOME."""
+"""Gives each GPU to one run at a time, among all those that share a CIER_HOME."""
 
 import os
 from collections.abc import Sequence

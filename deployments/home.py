@@ -49,9 +49,6 @@ def point_prefect_at_home() -> None:
     set_defaults(
         {
             "PREFECT_HOME": str(home("prefect")),
-            "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
-            # A first start builds the database, which can outlast the default on a busy machine.
-            "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",
             # The default lets any web page call the server.
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
         }

@@ -26,7 +26,7 @@ class Service:
     def __init__(self, name: str, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
         self.name = name
         self.log = home("logs") / f"{name.lower().replace(' ', '-')}.log"
-        with self.log.open("w") as output:
+        with self.log.open("a") as output:
             self.process = tethered(arguments, output, env=environment)
 
     def wait_until(self, ready: Callable[[], bool]) -> None:

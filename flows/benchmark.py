@@ -29,7 +29,7 @@ def benchmark(
 
     Args:
         datasets: Dataset folders. Empty: every dataset in ./data, or else the synthetic sample.
-        models: Model names, "ablations" or "all". Empty: every model, without the variants.
+        models: Model names, "ablations" or "all". Empty: every model, and cier-m.
         splits: Split numbers. Empty: every split, or the first with the smoke preset.
         preset: auto is paper where a GPU can hold it, and small otherwise.
         seed: Seeds the weights, the order of rows, the curriculum and the smoothing.

@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="DIR")
 
     for name, summary, models in (
-        ("benchmark", "train, infer, score and report", "every model, without the variants"),
+        ("benchmark", "train, infer, score and report", "every model, and cier-m"),
         ("ablate", "benchmark CIER beside its ablations", "ablations"),
     ):
         added = command(name, summary)

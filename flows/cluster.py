@@ -65,7 +65,7 @@ class Cluster:
             urlsplit(address if "://" in address else f"//{address}"),
         )
         is_private = place.scheme == "tls" or place.hostname in (addresses.LOOPBACK, "localhost")
-        if (api.key or api.auth_string) and not is_private:
+        if (api.key or api.auth_string or urlsplit(api.url or "").password) and not is_private:
             raise UserError(
                 "Prefect sends its credentials to the Dask workers, and this connection is not "
                 "encrypted. Start the scheduler with TLS, and give its tls:// address."

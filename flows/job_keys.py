@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import cier
 from cier.coherence import calibrated
+from cier.errors import UserError
 from cier.models import model_class, variant
 from cier.models.base import ModelConfig
-from cier.pretrained import Parts, loaded_revision, pretrained_parts
+from cier.pretrained import Parts, fetch_config, loaded_revision, pretrained_parts
 from cier.training.runtime import Runtime
 from deployments.presets import deepspeed_settings
 from flows.plan import Plan
@@ -77,6 +78,17 @@ def _key(job: object, runtime: Runtime, pretrained: Parts) -> str:
     """A hub model has a commit only once its configuration has been fetched."""
     how = runtime.model_dump(exclude={"checkpoint_seconds"}), deepspeed_settings(), versions()
     return _digest([job, how, [loaded_revision(*part) for part in pretrained]])
+
+
+def has_current_commits(plan: Plan) -> bool:
+    """Ask the hub, as a flow does before it makes a key. False if a model cannot be had."""
+    try:
+        for part in {part for each in plan.configs.values() for part in _pretrained(plan, each)}:
+            if not Path(part[0]).is_dir():
+                fetch_config(*part)
+    except UserError:
+        return False
+    return True
 
 
 def installed_code() -> str:

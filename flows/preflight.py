@@ -24,7 +24,7 @@ _CHECKPOINT_DAYS = 30
 def prune_abandoned_checkpoints() -> None:
     """Those of a training whose settings or code have changed are never asked for again."""
     for folder in home("checkpoints").iterdir():
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             if time.time() - folder.stat().st_mtime > _CHECKPOINT_DAYS * 86_400:
                 shutil.rmtree(folder)
 

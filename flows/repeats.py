@@ -35,8 +35,7 @@ def earlier_report(
         return None
     from cier.report.build import PAGE, build_report
     from flows.finished import jobs_of, mark_as_latest
-    from flows.job_keys import files_of, job_key
-    from flows.preflight import refusals
+    from flows.job_keys import files_of, has_current_commits, job_key
     from flows.tracking import Tracker
 
     run_id, tracker = note.read_text(), Tracker()
@@ -44,7 +43,7 @@ def earlier_report(
         jobs = jobs_of(tracker, [run_id])
     except UserError:  # deleted since, or in another store
         return None
-    if refusals(plan.configs, None):  # it also looks for newer commits
+    if not has_current_commits(plan):
         return None
     needed, files = set(), {model: files_of(plan, model) for model in plan.configs}
     for name, source in sources.items():

@@ -1,5 +1,6 @@
 """The steps of a benchmark. Each makes one library call, logs it, and hands on a path."""
 
+import gc
 import threading
 import time
 from collections.abc import Sequence
@@ -153,6 +154,7 @@ def release_judges() -> None:
     with _one_at_a_time:
         load_judge.cache_clear()
         load_tone_reader.cache_clear()
+        gc.collect()
         torch.cuda.empty_cache()
 
 

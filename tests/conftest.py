@@ -1,6 +1,4 @@
 import atexit
-import io
-import json
 import os
 import shutil
 import tempfile
@@ -9,9 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cier.data.sample import synthetic_sample
 from deployments.collector import collect_seldom
 from deployments.home import switch_off_telemetry
-from tests.support import SMOLLM2
+from tests.support import SMOLLM2, write_sentencepiece
 
 switch_off_telemetry()
 collect_seldom()
@@ -43,29 +42,6 @@ def shared_data():
     return folder
 
 
-def _train_sentencepiece(folder):
-    """A tokenizer.model with Llama's settings and no tokenizer.json, as OpenLLaMA ships."""
-    import sentencepiece
-
-    from cier.data.sample import synthetic_sample
-
-    model = io.BytesIO()
-    sentences = [*synthetic_sample().records["explanation"], *['explanation 1 2 3 4 5 "'] * 20]
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sentences),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=560,
-        byte_fallback=True,
-        split_digits=True,
-        normalization_rule_name="identity",
-        minloglevel=2,
-    )
-    (folder / "tokenizer.model").write_bytes(model.getvalue())
-    tokenizer = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
-    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer))
-
-
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
     """Folders of tiny random models, each with a real tokenizer."""
@@ -86,7 +62,11 @@ def backbones(tmp_path_factory):
         if source:
             AutoTokenizer.from_pretrained(source).save_pretrained(folder)
         else:
-            _train_sentencepiece(folder)
+            sentences = [
+                *synthetic_sample().records["explanation"],
+                *['explanation 1 2 3 4 5 "'] * 20,
+            ]
+            write_sentencepiece(folder, sentences, vocab_size=560)
         vocabulary = len(AutoTokenizer.from_pretrained(folder))
         # Wide weights, so that a frozen random head can still give confident logits.
         config = AutoConfig.for_model(

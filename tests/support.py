@@ -1,9 +1,9 @@
 """Builders that several test files share."""
 
+import json
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -20,6 +20,7 @@ from cier.models.base import Dimensions, Examples, Pairs
 from cier.models.cier import Cier, CierConfig
 from cier.protocol import Protocol
 from cier.training.runtime import Runtime
+from deployments.addresses import free_port
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 BIN = Path(sys.executable).parent
@@ -71,6 +72,25 @@ def make_job(folder, dataset, config, engine="torch", seed=0, model="cier", **pr
     )
 
 
+def write_sentencepiece(folder, sentences, **size):
+    """A tokenizer.model with Llama's settings and no tokenizer.json, as OpenLLaMA ships."""
+    import sentencepiece
+
+    with (folder / "tokenizer.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences),
+            model_writer=file,
+            model_type="bpe",
+            byte_fallback=True,
+            split_digits=True,
+            normalization_rule_name="identity",
+            minloglevel=2,
+            **size,
+        )
+    tokenizer = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer))
+
+
 def write_published(folder, dataset, splits=(1,)):
     folder.mkdir(parents=True)
     reviews = [
@@ -106,8 +126,7 @@ def run_command(program, *arguments, cwd, timeout=600, **variables):
 @contextmanager
 def served(model, cwd, **variables):
     """`mlflow models serve` on a free port, and a function that asks it for predictions."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     arguments = ["models", "serve", "-m", model, "--env-manager=local", f"--port={port}"]
     environment = clean_environment(PATH=f"{BIN}:{os.environ['PATH']}", **variables)
     with subprocess.Popen(

@@ -60,12 +60,13 @@ def main():
         f"{options.dataset.name}, {options.runtime.device}, {options.runtime.precision}", flush=True
     )
 
+    needy = _NEED_TRAINED_MODELS - ({"judge"} if options.outputs else set())
     with TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
         if options.shape:
             write_backbone(options.scratch, options.dataset, options.layers)
             options.backbone = scratch
-        elif not options.trained and _NEED_TRAINED_MODELS.intersection(names):
+        elif not options.trained and needy.intersection(names):
             names = dict.fromkeys(["benchmark", *names])
         options.trained = (options.trained or options.scratch / ".cier").resolve()
         for name in names:

@@ -1,15 +1,12 @@
 """A backbone of OpenLLaMA 7B's shape, with random weights and no network."""
 
-import io
-import json
-
-import sentencepiece
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from cier.backbone import prompt
 from cier.models import cier as cier_module
 from tests import plain_cier
+from tests.support import write_sentencepiece
 
 SHAPE = {
     "hidden_size": 4096,
@@ -24,21 +21,8 @@ def write_backbone(folder, dataset, layers):
     mostly single tokens, as they are in the real one.
     """
     words = f'{prompt._INSTRUCTION} for the is 1 2 3 4 5 explanation " keyword "'
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([*dataset.records["explanation"].head(50_000), *[words] * 100]),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=8000,
-        hard_vocab_limit=False,
-        byte_fallback=True,
-        split_digits=True,
-        normalization_rule_name="identity",
-        minloglevel=2,
-    )
-    (folder / "tokenizer.model").write_bytes(model.getvalue())
-    tokenizer = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
-    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer))
+    sentences = [*dataset.records["explanation"].head(50_000), *[words] * 100]
+    write_sentencepiece(folder, sentences, vocab_size=8000, hard_vocab_limit=False)
     LlamaConfig(num_hidden_layers=layers, **SHAPE).save_pretrained(folder)
 
 

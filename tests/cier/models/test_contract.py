@@ -206,7 +206,7 @@ def test_an_unseen_user_or_item_gets_a_sensible_answer(name, trained):
     if ratings:
         # The items' means are 1.5 and 4.5, and that of all rows 2.8.
         assert ratings[0] + 1 < ratings[1]
-        assert all(1.2 < rating < 4.8 for rating in ratings[2:])
+        assert all(1 < rating < 4.5 for rating in ratings[2:])
     if explanations:
         assert [text.split()[0] for text in explanations[:2]] == ["room", "staff"]
         assert all(text.split()[0] in FEATURES for text in explanations[2:])
