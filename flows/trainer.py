@@ -22,13 +22,15 @@ from cier.training.runtime import Runtime
 from deployments.collector import collect_as_usual
 from flows.errors import LESS_MEMORY
 
+_SECONDS_BETWEEN_TRIMS = 30
+
 
 class _PeakMemory:
     """Since it was made. Freed memory is kept, so reading it at each report misses no peak."""
 
     def __init__(self) -> None:
         gc.collect()  # the last job's backbone goes before the next one's comes
-        ctypes.CDLL(None).malloc_trim(0)
+        self._trim()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
@@ -36,6 +38,13 @@ class _PeakMemory:
 
     def read(self) -> None:
         self._resident = max(self._resident, self._process.memory_info().rss)
+        # Batches of ever new sizes leave gaps, which in time would double the peak.
+        if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
+            self._trim()
+
+    def _trim(self) -> None:
+        ctypes.CDLL(None).malloc_trim(0)
+        self._trimmed_at = time.monotonic()
 
     def measures(self) -> dict[str, float]:
         self.read()

@@ -114,6 +114,7 @@ class Worker:
         size = self._runtime.processes
         self._meeting = self.log.with_name(f"ranks-{uuid4().hex}")
         environment = os.environ | _KEEP_FREED_MEMORY
+        environment.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")  # kernels hold memory
         if size > 1:
             cores = len(os.sched_getaffinity(0))
             environment.setdefault("OMP_NUM_THREADS", str(max(1, cores // size)))

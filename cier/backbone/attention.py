@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from cier.devices import send
 
@@ -72,13 +72,19 @@ class PackedRows:
     A row sees the prefix and its own past. Only inside attention are rows laid side by side.
     """
 
-    def __init__(self, prefix_length: int, real: Tensor, device: torch.device) -> None:
-        """`real` [rows, longest] marks the tokens of each row, which start at its column 0."""
+    def __init__(
+        self, prefix_length: int, real: Tensor, device: torch.device, length_step: int = 1
+    ) -> None:
+        """`real` [rows, longest] marks the tokens of each row, which start at its column 0.
+
+        Spare tokens, which nothing reads, fill the sequence up to a multiple of `length_step`.
+        """
         rows, longest = real.shape
         prefix = torch.arange(prefix_length)
         # A gap points at the token before it; no real query sees it, and its output is dropped.
         packed = prefix_length - 1 + real.flatten().cumsum(0)
         side_by_side = real.flatten().nonzero().squeeze(1)
+        side_by_side = pad(side_by_side, (0, -(prefix_length + len(side_by_side)) % length_step))
         self.rows = rows
         self.prefix_length = prefix_length
         self.positions = send(

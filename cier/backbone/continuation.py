@@ -13,6 +13,8 @@ from cier.devices import send
 
 
 class Network(Protocol):
+    length_step: int
+
     def embed(self, tokens: Tensor) -> Tensor: ...
 
     def forward(self, inputs: Tensor, pattern: Pattern) -> Tensor: ...
@@ -35,7 +37,7 @@ def teacher_force(network: Network, lead: Tensor, target: Tensor) -> Forced:
     longest = int(is_target.sum(1).max())
     target, is_target = target[:, :longest].long(), is_target[:, :longest]
     inputs = torch.cat([lead, network.embed(send(target[:, :-1].clamp(min=0), device))], dim=1)
-    layout = PackedRows(0, pad(is_target, (given - 1, 0), value=True), device)
+    layout = PackedRows(0, pad(is_target, (given - 1, 0), value=True), device, network.length_step)
     hidden = network.forward(layout.pack(inputs)[None], layout)[0]
     states = hidden.index_select(0, send(layout.index[:, given - 1 :][is_target], device))
     return Forced(

@@ -45,6 +45,9 @@ def load_causal_model(
 
 
 class LanguageModel(nn.Module):
+    # So that a few packed lengths recur: a CPU prepares and keeps a oneDNN kernel for each.
+    length_step = 16
+
     def __init__(self, model: Any) -> None:
         from transformers import AttentionInterface
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from cier.backbone.language_model import keep_first_layers
-from cier.backbone.products import with_fast_products
 from cier.pretrained import load_tokenizer, loading, unpadded_batches
 
 _RETRIEVED = 3
@@ -27,7 +26,7 @@ class SentenceEncoder:
             self.model = AutoModel.from_pretrained(
                 name, config=config, dtype=torch.float32, trust_remote_code=False
             )
-        with_fast_products(self.model).to(device).eval()
+        self.model.to(device).eval()
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:

@@ -32,6 +32,8 @@ class Layer(nn.TransformerEncoderLayer):
 class Transformer(nn.Module):
     """Causal, except that the first `mutual` positions all see each other."""
 
+    length_step = 1
+
     def __init__(
         self,
         vocabulary: int,

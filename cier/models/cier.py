@@ -220,7 +220,7 @@ class Cier(Writer):
         asked = question.shape[1]
         lead = asked + answer.shape[1] - tokens.shape[1]
         real = pad(tokens != NO_TOKEN, (lead, 0), value=True)
-        layout = PackedRows(len(self.prompt.instruction), real, device)
+        layout = PackedRows(len(self.prompt.instruction), real, device, model.length_step)
         rows = layout.pack(torch.cat([question, answer], dim=1))
         hidden = model(torch.cat([self._words(self.prompt.instruction), rows])[None], layout)[0]
 
