@@ -110,14 +110,14 @@ def memory(options):
 
 def id_tables(options):
     """What tables of Yelp's size add to a step over the dataset's own, and what a batch costs."""
-    steps = {}
+    steps, (users, items, records, _) = {}, DATASETS["Yelp"]
     for scale in (0, *options.yelp_scales):
-        model, batches = untrained(options, 27_147 * scale, 20_266 * scale)
+        model, batches = untrained(options, users * scale, items * scale)
         with open_engine(model, options.runtime, deepspeed_settings()) as engine:
             steps[scale] = sum([timed(fast_step, engine, each)[1] for each in batches][1:])
         if scale:
             sample = model.encode(examples(options.dataset.records, KnownIds([], [])))
-            drawn = torch.randint(len(sample["rating"]), (1_293_247 * scale,))
+            drawn = torch.randint(len(sample["rating"]), (records * scale,))
             columns = {name: column[drawn] for name, column in sample.items()}
             order = torch.randperm(len(drawn))[: options.batches * options.batch_size]
             loading = sum(

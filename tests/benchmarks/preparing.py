@@ -2,15 +2,14 @@
 
 import os
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from cier.data.reviews import read_reviews
 from cier.data.sample import synthetic_sample
+from tests.support import BIN
 
 
 def given_records(count):
@@ -33,7 +32,7 @@ def multiplied(reviews, times):
 
 def measure(label, table, path):
     (table.write_csv if path.suffix == ".csv" else table.write_ndjson)(path)
-    command = [Path(sys.executable).with_name("cier"), "prepare", path, "--overwrite", "--out"]
+    command = [BIN / "cier", "prepare", path, "--overwrite", "--out"]
     started = time.perf_counter()
     with subprocess.Popen(
         [*command, path.parent / "out"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
