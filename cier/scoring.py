@@ -10,6 +10,7 @@ from cier.coherence.rule import coherence_metrics
 from cier.coherence.verdicts import has_coherence, judge_rows
 from cier.data.predictions import Predictions
 from cier.metrics.features import FeatureMatches
+from cier.metrics.invented import Mentions, invented_metrics
 from cier.metrics.rating import rating_metrics
 from cier.metrics.text import Column, TextMatches, sentence_numbers, unique_sentence_ratio
 from cier.metrics.words import split_words
@@ -30,6 +31,11 @@ def judged(
     if judge is None or not has_coherence(table):
         return predictions
     return replace(predictions, table=table.hstack(judge_rows(table, judge, listener, calibrated)))
+
+
+def with_mentions(predictions: Predictions, mentions: Mentions) -> Predictions:
+    """With the counts behind `invented_features`. The table needs `item` and `explanation`."""
+    return replace(predictions, table=predictions.table.hstack(mentions.count(predictions.table)))
 
 
 def score(
@@ -73,4 +79,4 @@ class Scorer:
             metrics["coherence_calibrated"] = 100 * float(table["calibrated"].to_numpy().mean())
         if "steering" in table and table["steering"].count():
             metrics["steerability"] = float(table["steering"].drop_nulls().to_numpy().mean())
-        return metrics | label_metrics(table)
+        return metrics | invented_metrics(table) | label_metrics(table)

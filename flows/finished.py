@@ -1,7 +1,7 @@
 """Jobs as MLflow recorded them. Every report is built from these, so a rebuilt one is the same."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from mlflow.entities import Run as LoggedRun
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from cier.data.dataset import MANIFEST
 from cier.errors import UserError
 from cier.files import staged
 from cier.models import FLOORS
@@ -108,8 +109,13 @@ def saved_model(tracker: Tracker, run: str | None, model: str | None) -> tuple[P
                 tracker.client.download_artifacts(job.info.run_id, "model", str(temporary.parent))
             except (MlflowException, OSError) as error:
                 raise UserError(f"The model is neither in {folder} nor in MLflow.") from error
-    dataset = home("datasets") / job.data.params["data_fingerprint"][:16]
-    return folder, dataset if dataset.exists() and not (folder / SEEN).exists() else None
+    return folder, None if (folder / SEEN).exists() else stored_dataset(job.data.params)
+
+
+def stored_dataset(parameters: Mapping[str, str]) -> Path | None:
+    """The records and splits of the job with these parameters, if this CIER_HOME has them."""
+    copies = home("datasets").glob(f"{parameters['data_fingerprint'][:16]}*/{MANIFEST}")
+    return next((manifest.parent for manifest in sorted(copies)), None)
 
 
 def _split(job: LoggedRun) -> int:

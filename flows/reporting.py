@@ -19,7 +19,7 @@ from cier.report.results import YARDSTICK, Result
 from deployments.home import home
 from flows import tasks
 from flows.display import announce
-from flows.finished import Jobs, jobs_of
+from flows.finished import Jobs, jobs_of, stored_dataset
 from flows.labelling import ask_llm
 from flows.tracking import Run, Tracker
 
@@ -101,7 +101,10 @@ def named_files(add: Sequence[str]) -> list[tuple[str, Path]]:
 @task(task_run_name="score {result.model}", cache_policy=NO_CACHE)
 def _scored(result: Result) -> Result:
     path = result.folder / "predictions.parquet"
-    metrics = tasks.judge_and_score(result.model, path, protocol_of(result), device=None)
+    dataset = stored_dataset(result.parameters)
+    metrics = tasks.judge_and_score(
+        result.model, path, protocol_of(result), None, dataset, result.split
+    )
     return replace(result, figures={**result.figures, **metrics})
 
 

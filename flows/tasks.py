@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -20,6 +21,7 @@ from cier.data.predictions import read_predictions
 from cier.data.sources import load_dataset
 from cier.errors import UserError
 from cier.files import staged
+from cier.metrics.invented import Mentions
 from cier.progress import Progress
 from cier.protocol import Protocol
 from cier.report.results import VERDICTS
@@ -134,7 +136,7 @@ def run_stage(
 def score(label: str, predictions: Path, job: "Job", device: str, run: Run) -> dict[str, float]:
     started = time.perf_counter()
     with _one_at_a_time:
-        metrics = judge_and_score(label, predictions, job.protocol, device)
+        metrics = judge_and_score(label, predictions, job.protocol, device, job.dataset, job.split)
     run.log_metrics({"stage_seconds.score": time.perf_counter() - started})
     # Metrics of validation rows are kept apart from those of test rows.
     prefix = "" if job.scored_part == "test" else f"{job.scored_part}_"
@@ -159,17 +161,24 @@ def release_judges() -> None:
 
 
 def judge_and_score(
-    label: str, path: Path, protocol: Protocol, device: str | None
+    label: str, path: Path, protocol: Protocol, device: str | None, dataset: Path | None, split: int
 ) -> dict[str, float]:
     """The verdicts are kept beside the predictions, so that a report need not judge again."""
-    predictions = read_predictions(path)
-    if not has_coherence(predictions.table):
-        return scoring.score(predictions)
-    from cier.coherence.sentiment import load_judge
+    judged = predictions = read_predictions(path, also=["item"])
+    if dataset and "explanation" in predictions.table:
+        judged = scoring.with_mentions(judged, _mentions(dataset, split))
+    if has_coherence(predictions.table):
+        from cier.coherence.sentiment import load_judge
 
-    judge = load_judge(protocol.judge, device)
-    with showing_progress(label, get_run_logger().info) as show:
-        judged = scoring.judged(predictions, judge, show, protocol.calibrated_judge)
-    with staged(path.with_name(VERDICTS)) as temporary:
-        judged.table.drop(predictions.table.columns).write_parquet(temporary)
+        judge = load_judge(protocol.judge, device)
+        with showing_progress(label, get_run_logger().info) as show:
+            judged = scoring.judged(judged, judge, show, protocol.calibrated_judge)
+    if judged is not predictions:
+        with staged(path.with_name(VERDICTS)) as temporary:
+            judged.table.drop(predictions.table.columns).write_parquet(temporary)
     return scoring.score(judged)
+
+
+@lru_cache(maxsize=1)  # a split's jobs come one after another, and a stored dataset never changes
+def _mentions(dataset: Path, split: int) -> Mentions:
+    return Mentions(Dataset.open(dataset).part(split, "train"))

@@ -41,7 +41,7 @@ def layouts(study: Study) -> Iterator[Layout]:
     ablated = models & set(ablations()) - {"cier"}
     coherence = [key for key in _COHERENCE if key != "coherence_llm" or _one_llm_judge(study)]
     for number, subject, keys, shown in (
-        (2, "Explanations", _TEXT, models - ablated.difference(_SCHEDULES)),
+        (2, "Explanations", (*_TEXT, "invented_features"), models - ablated.difference(_SCHEDULES)),
         (4, "Ratings", ("rmse", "mae"), models - ablated),
         (5, "Coherence", coherence, models),
         (6, "Ablations", ("rmse", *_TEXT), ablated and {"cier", *ablated, *FLOORS}),

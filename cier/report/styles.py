@@ -22,6 +22,7 @@ METRIC_STYLES = {
     "fmr": Style("FMR"),
     "fcr": Style("FCR"),
     "div": Style("DIV", -1, 3),
+    "invented_features": Style("Invented", -1),
     "usr": Style("USR"),
     "bleu1": Style("BLEU-1"),
     "bleu4": Style("BLEU-4"),
