@@ -18,6 +18,49 @@ class DecodingState(Protocol):
         """Go on with only these rows, in this order."""
 
 
+class Guided:
+    """A state whose logits are pushed away from those of another, which writes the same tokens."""
+
+    def __init__(self, state: DecodingState, other: DecodingState, weight: float) -> None:
+        self._states, self._weight = (state, other), weight
+        self._guide()
+
+    def step(self, tokens: Tensor) -> None:
+        for state in self._states:
+            state.step(tokens)
+        self._guide()
+
+    def keep(self, rows: Tensor) -> None:
+        for state in self._states:
+            state.keep(rows)
+
+    def _guide(self) -> None:
+        own, other = (state.logits.float() for state in self._states)
+        self.logits = own + self._weight * (own - other)
+
+
+class Penalised:
+    """A state whose logits are lower for the tokens that a row has used."""
+
+    def __init__(self, state: DecodingState, penalty: float) -> None:
+        self._state, self._penalty = state, penalty
+        self._used = state.logits.new_empty(len(state.logits), 0, dtype=torch.long)
+        self._penalise()
+
+    def step(self, tokens: Tensor) -> None:
+        self._used = torch.cat([self._used, tokens[:, None]], dim=1)
+        self._state.step(tokens)
+        self._penalise()
+
+    def keep(self, rows: Tensor) -> None:
+        self._used = self._used[rows]
+        self._state.keep(rows)
+
+    def _penalise(self) -> None:
+        logits = self._state.logits.float()
+        self.logits = logits.scatter(1, self._used, logits.gather(1, self._used) - self._penalty)
+
+
 @torch.inference_mode()
 def greedy_decode(state: DecodingState, eos: int, max_tokens: int) -> list[list[int]]:
     """Each row's most likely tokens, up to but not including EOS."""

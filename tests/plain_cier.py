@@ -20,7 +20,7 @@ IGNORED = -100
 class PlainCier(nn.Module):
     def __init__(self, fast):
         super().__init__()
-        self.config, self.prompt = fast.config, fast.prompt
+        self.config, self.prompt, self.eos = fast.config, fast.prompt, fast.eos
         self.max_tokens = fast.dimensions.max_tokens
         adapter = fast.language_model._adapter
         backbone = load_causal_model(
@@ -115,6 +115,6 @@ class PlainCier(nn.Module):
             cache = output.cache
             columns.append(output.logits[:, -1].argmax(-1))
             inputs = self.words(columns[-1][:, None])
-        eos = self.prompt.eos
+        eos = self.eos
         rows = torch.stack(columns, dim=1).tolist()
         return ratings.tolist(), [row[: row.index(eos)] if eos in row else row for row in rows]

@@ -38,20 +38,34 @@ class Prompt:
     keyword_task: list[int]
     explanation_task: list[int]
     verbalizer: list[int]  # the tokens of the ratings 1 to 5
-    eos: int
+
+
+def end_of_text(tokenizer: Any) -> int:
+    if tokenizer.eos_token_id is None:
+        raise UserError(
+            f"The tokenizer of '{tokenizer.name_or_path}' has no end-of-text token. Choose a "
+            "Llama-style or GPT-2 model as the backbone."
+        )
+    return int(tokenizer.eos_token_id)
+
+
+def opening(tokenizer: Any, text: str) -> list[int]:
+    """The first tokens of a sequence, after BOS where the tokenizer has one."""
+    starts_with_bos = tokenizer.encode("the")[0] == tokenizer.bos_token_id
+    words = tokenizer.encode(text, add_special_tokens=False)
+    return [*[tokenizer.bos_token_id] * starts_with_bos, *words]
+
+
+def continuation(tokenizer: Any, text: str) -> list[int]:
+    """Encoded alone, a piece of a sentence can gain SentencePiece's start-of-text space."""
+    before, whole = tokenizer(["the", "the" + text], add_special_tokens=False)["input_ids"]
+    return list(whole[len(before) :])
 
 
 def build_prompt(tokenizer: Any) -> Prompt:
-    def encode(text: str) -> list[int]:
-        return list(tokenizer.encode(text, add_special_tokens=False))
-
-    def continuation(text: str) -> list[int]:
-        # Encoded alone, a piece of a sentence can gain SentencePiece's start-of-text space.
-        return encode("the" + text)[len(encode("the")) :]
-
     # The space before a digit is a token of its own in some tokenizers and part of the digit's in
     # others. What the five spellings share is prompt; the rest is the verbalizer.
-    spellings = [continuation(f"{_BEFORE_RATING} {rating}") for rating in range(1, 6)]
+    spellings = [continuation(tokenizer, f"{_BEFORE_RATING} {rating}") for rating in range(1, 6)]
     shared = len(list(takewhile(lambda ids: len(set(ids)) == 1, zip(*spellings, strict=False))))
     digits = [spelling[shared:] for spelling in spellings]
     if any(len(digit) != 1 for digit in digits) or len({digit[0] for digit in digits}) != 5:
@@ -59,20 +73,13 @@ def build_prompt(tokenizer: Any) -> Prompt:
             f"The tokenizer of '{tokenizer.name_or_path}' has no single token for each of the "
             "ratings 1 to 5. Choose another backbone."
         )
-    if tokenizer.eos_token_id is None:
-        raise UserError(
-            f"The tokenizer of '{tokenizer.name_or_path}' has no end-of-text token. Choose a "
-            "Llama-style or GPT-2 model as the backbone."
-        )
-    starts_with_bos = tokenizer.encode("the")[0] == tokenizer.bos_token_id
     return Prompt(
-        instruction=[tokenizer.bos_token_id] * starts_with_bos + encode(_INSTRUCTION),
-        before_item=continuation(_BEFORE_ITEM),
+        instruction=opening(tokenizer, _INSTRUCTION),
+        before_item=continuation(tokenizer, _BEFORE_ITEM),
         before_rating=spellings[0][:shared],
-        keyword_task=continuation(_BEFORE_TARGET.format(task="keyword")),
-        explanation_task=continuation(_BEFORE_TARGET.format(task="explanation")),
+        keyword_task=continuation(tokenizer, _BEFORE_TARGET.format(task="keyword")),
+        explanation_task=continuation(tokenizer, _BEFORE_TARGET.format(task="explanation")),
         verbalizer=[digit[0] for digit in digits],
-        eos=tokenizer.eos_token_id,
     )
 
 
@@ -101,8 +108,9 @@ class _Targets:
         return torch.from_numpy(self._rows[[self._row_of[text] for text in texts]])
 
 
-# A benchmark has up to three tokenizers: the reference, CIER's and PEPLER's.
-_targets = lru_cache(maxsize=3)(_Targets)
+# A benchmark has up to three tokenizers (the reference, CIER's and PEPLER's), and a second length
+# for cier-plus's keywords.
+_targets = lru_cache(maxsize=4)(_Targets)
 
 
 def encode_targets(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tensor:

@@ -28,6 +28,7 @@ _OURS = {
     "pepler": "cier.models.pepler:Pepler",
     "erra": "cier.models.erra:Erra",
     "cier": "cier.models.cier:Cier",
+    "cier-plus": "cier.models.cier_plus:CierPlus",
 }
 
 # Every benchmark runs these, so that no table lacks them.

@@ -5,7 +5,7 @@ Equation numbers are the paper's.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -15,57 +15,38 @@ from torch.nn.functional import cross_entropy, pad
 
 from cier.backbone.attention import CachedRows, PackedRows
 from cier.backbone.continuation import Writing
-from cier.backbone.language_model import load_causal_model
-from cier.backbone.lora import LoraModel, LoraTargets
-from cier.backbone.prompt import NO_TOKEN, build_prompt, decode_targets, encode_targets
+from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
 from cier.decoding import DecodingState, greedy_decode
 from cier.devices import send
 from cier.layers.ids import IdTable
+from cier.models.adapted import SMALL, SMOKE, Adapted, AdaptedConfig
 from cier.models.base import (
     Dimensions,
-    Dropout,
     Examples,
     Loss,
     ModelConfig,
     Pairs,
     Probability,
     Tensors,
-    TrainingConfig,
-    Writer,
 )
-from cier.pretrained import PretrainedName, load_tokenizer, loaded_revision
 
 Schedule = Literal["curriculum", "two_stage", "vanilla"]
 
 
-class CierConfig(TrainingConfig):
+class CierConfig(AdaptedConfig):
     """The defaults are the published settings."""
 
     inference_only: ClassVar[set[str]] = {"inference_batch_size", "mask_rating"}
 
-    backbone: PretrainedName = "openlm-research/open_llama_7b_v2"
-    backbone_revision: str | None = None  # the hub's latest, unless given
-    backbone_layers: PositiveInt | None = None  # keep only the first layers
-    lora_targets: LoraTargets = "query_key"
-    lora_rank: PositiveInt = 4
-    lora_alpha: PositiveInt = 32
-    lora_dropout: Dropout = 0.05
-    lora_learning_rate: NonNegativeFloat = 1e-4
     id_width: PositiveInt = 1024
     id_init_gain: PositiveFloat = 1.0  # of the ID tables' Xavier initialisation
     id_learning_rate: NonNegativeFloat = 1e-3
     projection_learning_rate: PositiveFloat | None = None  # if not id_learning_rate
-    weight_decay: NonNegativeFloat = 0.01
     rating_weight: NonNegativeFloat = 0.1  # lambda
     smoothing_probability: Probability = 0.2  # gamma
     schedule: Schedule = "curriculum"  # of the keyword and explanation tasks
     rating_slot: Literal["sr2we", "linear", "absent"] = "sr2we"
     mask_rating: bool = False  # CIER-M: the slot is masked while the explanation is written
-    epochs: PositiveInt = 3
-    patience: PositiveInt | None = 1
-    batch_size: PositiveInt = 64
-    inference_batch_size: PositiveInt = 64
-    max_gradient_norm: PositiveFloat | None = 1.0
 
 
 def rating_distribution(ratings: Tensor) -> Tensor:
@@ -122,31 +103,18 @@ class IdEmbedding(nn.Module):
         return projected
 
 
-_SMALL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
-
-
-class Cier(Writer):
+class Cier(Adapted):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierConfig(),
-        # Tuned on validation rows; docs/settings.md gives the reasons.
         "small": CierConfig(
-            backbone=_SMALL_BACKBONE,
-            lora_targets="attention",
-            lora_rank=8,
-            lora_dropout=0,
-            lora_learning_rate=5e-4,
+            **SMALL,
             id_init_gain=0.02,
             id_learning_rate=4e-3,
             projection_learning_rate=1e-4,
             rating_weight=0.5,
             epochs=2,
-            decay_share=0.3,
-            batch_size=32,
-            inference_batch_size=256,
         ),
-        "smoke": CierConfig(
-            backbone=_SMALL_BACKBONE, backbone_layers=2, id_width=32, epochs=2, batch_size=16
-        ),
+        "smoke": CierConfig(**SMOKE, id_width=32),
     }
     config: CierConfig
     verbalizer: Tensor
@@ -155,18 +123,7 @@ class Cier(Writer):
         self, config: CierConfig, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
     ) -> None:
         super().__init__(config, dimensions, facts, dtype)
-        self.tokenizer = load_tokenizer(config.backbone, config.backbone_revision)
         self.prompt = build_prompt(self.tokenizer)
-        self.eos = self.prompt.eos
-        self.language_model = LoraModel(
-            load_causal_model(
-                config.backbone, dtype, config.backbone_layers, config.backbone_revision
-            ),
-            config.lora_targets,
-            config.lora_rank,
-            config.lora_alpha,
-            config.lora_dropout,
-        )
         width = self.language_model.width
         self.ids = nn.ModuleDict(
             {
@@ -239,25 +196,9 @@ class Cier(Writer):
     def loss_sizes(self, batch: Batch) -> dict[str, int]:
         return {"text": int((batch.target != NO_TOKEN).sum()), "rating": len(batch.pairs)}
 
-    def optimizer(self) -> torch.optim.Optimizer:
-        lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
-        config = self.config
-        tables = [w for name, w in self.ids.named_parameters() if ".projection." not in name]
-        projections = [w for name, w in self.ids.named_parameters() if ".projection." in name]
-        groups = [
-            {"params": tables, "lr": config.id_learning_rate},
-            {
-                "params": projections,
-                "lr": config.projection_learning_rate or config.id_learning_rate,
-            },
-            {"params": lora, "lr": config.lora_learning_rate},
-        ]
-        return torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True)
-
     @torch.no_grad()
     def prepare_inference(self) -> None:
         super().prepare_inference()
-        self.language_model.merge_adapter()
         instruction = self._words(self.prompt.instruction)
         self._instruction = CachedRows(len(instruction), self.language_model.device)
         self.language_model.extend(instruction[None], self._instruction)
@@ -280,22 +221,28 @@ class Cier(Writer):
             return predicted, None
         return predicted, self.texts(greedy_decode(state, self.eos, self.dimensions.max_tokens))
 
-    def texts(self, sentences: list[list[int]]) -> list[str]:
-        return decode_targets(self.tokenizer, sentences)
-
     def save_weights(self, folder: Path) -> None:
-        self.language_model.save_adapter(folder / "adapter")
+        super().save_weights(folder)
         # Copies, since under ZeRO the tables are views of one flat buffer.
         weights = {name: weight.clone() for name, weight in self.ids.state_dict().items()}
         save_file(weights, folder / "ids.safetensors")
 
     def load_weights(self, folder: Path) -> None:
-        self.language_model.load_adapter(folder / "adapter")
+        super().load_weights(folder)
         self.ids.load_state_dict(load_file(folder / "ids.safetensors"))
 
-    def provenance(self) -> dict[str, str]:
-        revision = self.config.backbone_revision or loaded_revision(self.config.backbone)
-        return {"backbone_revision": revision}
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        config = self.config
+        tables = [w for name, w in self.ids.named_parameters() if ".projection." not in name]
+        projections = [w for name, w in self.ids.named_parameters() if ".projection." in name]
+        return [
+            {"params": tables, "lr": config.id_learning_rate},
+            {
+                "params": projections,
+                "lr": config.projection_learning_rate or config.id_learning_rate,
+            },
+            *super()._parameter_groups(),
+        ]
 
     def _start(
         self, words: list[int], pairs: Pairs, ratings: Tensor | None
@@ -326,11 +273,6 @@ class Cier(Writer):
         cache = shared.fork(len(pairs), question.shape[1] + more_tokens)
         hidden = self.language_model.extend(question, cache)
         return self.language_model.logits_of(hidden, self.verbalizer).softmax(dim=-1), cache
-
-    def _words(self, tokens: list[int] | Tensor) -> Tensor:
-        return self.language_model.embed(
-            send(torch.as_tensor(tokens), self.verbalizer.device)
-        ).float()
 
     def _rating_question(self, pairs: Pairs) -> Tensor:
         """[rows, tokens, width], from the user to the position that predicts the rating."""

@@ -124,7 +124,7 @@ class Predictor:
             if rating is not None and not self._model.takes_rating:
                 raise UserError(
                     f"{self.name} does not write from a rating, so it cannot be given one. "
-                    "cier and nrt can."
+                    "cier, cier-plus and nrt can."
                 )
             if rating is not None and not 1 <= rating <= 5:
                 raise UserError(f"A rating must be from 1 to 5, not {rating:g}.")

@@ -69,8 +69,12 @@ def test_standard_output_is_json_with_every_metric(finished):
     ]
     metrics = {each["model"]: each["metrics"] for each in results}
     local = set(METRIC_STYLES) - {"coherence_llm", "coherence_human"}
-    assert set(metrics["cier"]) == set(metrics["nrt"]) == local
-    assert set(metrics["peter"]) == local - {"steerability"}
+    # A model this small may name no feature at all.
+    perhaps = {"invented_features"}
+    for name in ("cier", "cier-plus", "nrt"):
+        assert set(metrics[name]) | perhaps == local
+    assert set(metrics["peter"]) | perhaps == local - {"steerability"}
+    assert "invented_features" in metrics["item-sentence"]
     assert set(metrics["biases"]) == {"rmse", "mae"}
     assert not {"rmse", "coherence_bert"} & set(metrics["pepler"])
     assert metrics["cier-m"]["steerability"] == 0
@@ -259,7 +263,15 @@ def test_all_three_judges_fill_table_5(cier, finished, folder, llm, tmp_path):
         pl.read_csv(path).with_columns(coherent=pl.col("rating") > "3.0 of 5").write_csv(path)
     tables = json.loads(run("annotate", "import", "sheets", "--json").stdout)
     table_5, agreement = tables[0]["rows"], tables[-1]["rows"]
-    assert [row["Model"] for row in table_5] == ["nrt", "peter", "cer", "erra", "cier", "cier-m"]
+    assert [row["Model"] for row in table_5] == [
+        "nrt",
+        "peter",
+        "cer",
+        "erra",
+        "cier",
+        "cier-m",
+        "cier-plus",
+    ]
     assert all(None not in (row["Coherence"], row["LLM judge"], row["Human"]) for row in table_5)
     kappas = {(row["Labels of"], row["Against"]): row["Cohen's κ"] for row in agreement}
     assert kappas["ann", "bo"] == kappas["LLM judge", "bo"] == 1

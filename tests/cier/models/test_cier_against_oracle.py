@@ -69,7 +69,6 @@ def test_greedy_text_while_rows_finish_at_different_steps(backbone):
     )
     fast = tiny_cier(backbone, inference_batch_size=7)
     fast.eos = eos
-    object.__setattr__(fast.prompt, "eos", eos)
     assert len({len(sentence) for sentence in assert_same_predictions(fast)}) >= 3
 
 

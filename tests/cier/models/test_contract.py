@@ -161,9 +161,12 @@ class TextLogits(TorchFunctionMode):
     "writer", [name for name in NAMES if issubclass(model_class(name), Writer) and name != "cier-m"]
 )
 @torch.inference_mode()
-def test_step_by_step_logits_equal_teacher_forced_ones(writer, trained):
+def test_step_by_step_logits_equal_teacher_forced_ones(writer, trained, monkeypatch):
     saved = trained(writer)[0]._trained
     model, rows = saved.model, examples(TEST[:6], saved.ids)
+    if writer == "cier-plus":
+        unaltered = dict.fromkeys(("guidance", "repetition_penalty"), 0)
+        monkeypatch.setattr(model, "config", model.config.model_copy(update=unaltered))
     # NRT trains on the rating that it predicts, and CIER on the true one.
     fed = model.rate(rows.pairs).clamp(1, 5) if model.takes_rating else None
     encoded = model.encode(rows if fed is None else replace(rows, ratings=fed))
