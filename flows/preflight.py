@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from cier.errors import DiskFull, UserError
 from cier.files import free_bytes
-from cier.models import variant
+from cier.models.adapted import AdaptedConfig
 from cier.pretrained import fetch_config, pretrained_parts
 from cier.training.runtime import Runtime
 from deployments.home import home
@@ -49,8 +49,8 @@ def refusals(configs: Mapping[str, BaseModel], runtime: Runtime | None) -> dict[
         try:
             for part in pretrained_parts(config):
                 shapes[part] = shapes.get(part) or fetch_config(*part)
-                if runtime and variant(model).model == "cier":
-                    _check_memory(part[0], shapes[part], dict(config)["backbone_layers"], runtime)
+                if runtime and isinstance(config, AdaptedConfig):
+                    _check_memory(part[0], shapes[part], config.backbone_layers, runtime)
         except UserError as error:
             found[model] = str(error)
     return found

@@ -101,7 +101,8 @@ def named_files(add: Sequence[str]) -> list[tuple[str, Path]]:
 @task(task_run_name="score {result.model}", cache_policy=NO_CACHE)
 def _scored(result: Result) -> Result:
     path = result.folder / "predictions.parquet"
-    dataset = stored_dataset(result.parameters)
+    if not (dataset := stored_dataset(result.parameters)):
+        announce(f"{home()} has no copy of {result.dataset}, so invented features are not counted.")
     metrics = tasks.judge_and_score(
         result.model, path, protocol_of(result), None, dataset, result.split
     )

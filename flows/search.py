@@ -46,6 +46,7 @@ def make_search(
             f"The grid has {count:,} combinations. Give from 1 to {_MOST_CANDIDATES:,}."
         )
     metrics = {key.lower(): key for key, style in METRIC_STYLES.items() if style.better}
+    del metrics["invented_features"]  # absent for a combination that names no feature
     if metric and metric.lower() not in metrics:
         raise UserError(f"'{metric}' cannot choose. Use one of: {', '.join(metrics.values())}.")
     candidates = [

@@ -17,7 +17,7 @@ def fit_shared_biases(
 
     A user's bias is a part of their own plus the mean of a part for each item that they reviewed.
     An item's is likewise its own, its reviewers' and its features'. `sharing` scales those means,
-    and at 0 this is the floor.
+    and at 0 each known user and item has the floor's bias.
     """
     users, items = training.pairs.user_idx.numpy(), training.pairs.item_idx.numpy()
     features = np.unique(np.array(training.features, dtype=object), return_inverse=True)[1]

@@ -37,8 +37,8 @@ class CierPlusConfig(AdaptedConfig):
         "repetition_penalty",
     }
 
-    user_regularisation: PositiveFloat = 15.0
-    item_regularisation: PositiveFloat = 10.0
+    user_bias_penalty: PositiveFloat = 15.0
+    item_bias_penalty: PositiveFloat = 10.0
     bias_sharing: NonNegativeFloat = 0.3
     keywords: int = Field(default=MOST_KEYWORDS, ge=1, le=MOST_KEYWORDS)
     guidance: NonNegativeFloat = 1.0
@@ -58,7 +58,7 @@ class CierPlus(Adapted):
     def survey(
         cls, config: Any, dimensions: Dimensions, training: Examples, device: str
     ) -> Tensors:
-        settings = config.user_regularisation, config.item_regularisation, config.bias_sharing
+        settings = config.user_bias_penalty, config.item_bias_penalty, config.bias_sharing
         return fit_shared_biases(training, *settings) | Keywords.survey(training, dimensions.items)
 
     def __init__(

@@ -15,6 +15,7 @@ from cier.report.styles import COST_STYLES, STYLES
 from cier.report.table import RANKS_NOTE, Cell, Table
 
 _TEXT = ("fmr", "fcr", "div", "usr", "bleu1", "bleu4", "rouge1", "rouge2", "rougeL")
+_TEXT_AND_INVENTED = (*_TEXT, "invented_features")
 _COHERENCE = tuple(key for key in STYLES if key.startswith(("coherence", "steerability")))
 _SCHEDULES = ("cier-two-stage", "cier-vanilla")
 
@@ -41,10 +42,10 @@ def layouts(study: Study) -> Iterator[Layout]:
     ablated = models & set(ablations()) - {"cier"}
     coherence = [key for key in _COHERENCE if key != "coherence_llm" or _one_llm_judge(study)]
     for number, subject, keys, shown in (
-        (2, "Explanations", (*_TEXT, "invented_features"), models - ablated.difference(_SCHEDULES)),
+        (2, "Explanations", _TEXT_AND_INVENTED, models - ablated.difference(_SCHEDULES)),
         (4, "Ratings", ("rmse", "mae"), models - ablated),
         (5, "Coherence", coherence, models),
-        (6, "Ablations", ("rmse", *_TEXT), ablated and {"cier", *ablated, *FLOORS}),
+        (6, "Ablations", ("rmse", *_TEXT_AND_INVENTED), ablated and {"cier", *ablated, *FLOORS}),
     ):
         own = [e for e in study.entries if e.model in shown and any(map(e.values, keys))]
         if own:
@@ -96,6 +97,8 @@ def _dataset_table(study: Study, sizes: tuple[int, ...], published: Published | 
 def _figure(entry: Entry, key: str, rank: int | None = None, sign: str = "") -> str | Cell:
     if not (values := entry.values(key)):
         return ""
+    if len(values) < len(entry.by_split):
+        sign += f" ({describe_splits(entry.splits_with(key))})"
     numbers = {"": fmean(values)} | ({" sd": stdev(values)} if len(values) > 1 else {})
     return Cell(" ± ".join(map(STYLES[key].show, numbers.values())) + sign, numbers, rank)
 

@@ -55,7 +55,8 @@ def dot_plot(entries: Sequence[Entry], keys: Sequence[str]) -> str:
             if not (values := entry.values(key)):
                 continue
             is_floor = entry.model in FLOORS
-            colour = GREY if is_floor else ORANGE if variant(entry.model).model == "cier" else BLUE
+            is_cier = variant(entry.model).model in ("cier", "cier-plus")
+            colour = GREY if is_floor else ORANGE if is_cier else BLUE
             spread = stdev(values) if len(values) > 1 else None
             axes.errorbar(entry.mean(key), place, xerr=spread, fmt="o", color=colour, ms=5)
             if is_floor and STYLES[key].better:

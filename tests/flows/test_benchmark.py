@@ -146,10 +146,30 @@ def test_report_rebuilds_from_mlflow_alone_and_adds_anyones_row(cier, finished, 
     done = cier("report", "--add", "Mine=a.csv", "--json", cwd=tmp_path, **elsewhere)
     assert done.returncode == 0, done.stderr
     rebuilt = by_model(done)
+    assert "invented features are not counted" in done.stderr
+    ours["metrics"].pop("invented_features", None)
     assert rebuilt.pop("Mine")["metrics"] == pytest.approx(ours["metrics"])
     assert rebuilt == by_model(finished)
     [page] = (tmp_path / "other" / "reports").glob("*/results.md")
     assert "| Mine |" in page.read_text()
+
+
+def test_invented_features_are_counted_against_the_splits_training_rows(
+    cier, finished, folder, tmp_path
+):
+    home, job = folder / ".cier", by_model(finished)["item-sentence"]
+    assert job["metrics"]["invented_features"] == 0
+    training = DATASET.part(1, "train")
+    rows = pl.read_parquet(home / "runs" / job["run_id"] / "predictions.parquet")
+    rows = rows.select("user", "item", explanation="feature")
+    rows.write_csv(tmp_path / "a.csv")
+    named = rows.filter(pl.col("explanation").is_in(training["feature"].to_list()))
+    new = named.join(
+        training, left_on=["item", "explanation"], right_on=["item", "feature"], how="anti"
+    )
+    done = cier("report", "--add", "Mine=a.csv", "--json", cwd=tmp_path, CIER_HOME=str(home))
+    share = by_model(done)["Mine"]["metrics"]["invented_features"]
+    assert 0 < share == pytest.approx(100 * len(new) / len(named))
 
 
 def test_a_job_named_alone_brings_the_floors(finished, folder, monkeypatch):

@@ -54,10 +54,10 @@ def test_a_backbone_that_cannot_be_had_names_the_fix(name, fix, monkeypatch, tmp
 def test_a_backbone_too_large_for_the_machine_is_refused_before_its_download(tmp_path):
     shape = {"hidden_size": 2**16, "intermediate_size": 2**18, "num_hidden_layers": 999}
     (tmp_path / "config.json").write_text(json.dumps(shape))
-    plan = make_plan(["cier", "nrt"], "small", 0, {"backbone": str(tmp_path)})
-    [(model, reason)] = refusals(plan.configs, plan.runtime).items()
-    assert model == "cier"
-    assert "Choose --preset small or a smaller backbone" in reason
+    plan = make_plan(["cier", "cier-plus", "nrt"], "small", 0, {"backbone": str(tmp_path)})
+    refused = refusals(plan.configs, plan.runtime)
+    assert list(refused) == ["cier", "cier-plus"]
+    assert all("Choose --preset small or a smaller backbone" in each for each in refused.values())
 
 
 def test_loading_a_backbone_runs_none_of_its_code(backbones, tmp_path):

@@ -23,11 +23,11 @@ def rows_of(*rows):
     return Examples(pairs, torch.tensor(ratings, dtype=torch.float32), sentences, features)
 
 
-def tiny(backbone, **settings):
+def tiny(backbone, training=EXAMPLES, **settings):
     config = CierPlusConfig(backbone=backbone, **settings)
     dimensions = Dimensions(users=4, items=3, max_tokens=20)
     torch.manual_seed(0)
-    facts = CierPlus.survey(config, dimensions, EXAMPLES, "cpu")
+    facts = CierPlus.survey(config, dimensions, training, "cpu")
     return CierPlus(config, dimensions, facts, torch.float32)
 
 
@@ -98,6 +98,27 @@ def test_the_predicted_rating_is_explained_as_if_it_were_given(backbones):
     ratings, texts = model.predict(EXAMPLES.pairs)
     assert model.predict(EXAMPLES.pairs, ratings)[1] == texts
     assert model.predict(EXAMPLES.pairs, torch.ones(6))[1] != texts
+
+
+def test_a_written_token_loses_the_penalty(backbones):
+    def second_logits(penalty):
+        model = tiny(backbones["sentencepiece"], repetition_penalty=penalty)
+        model.prepare_inference()
+        _, state = model.start(EXAMPLES.pairs)
+        with torch.inference_mode():
+            state.step(torch.full((6,), 7))
+        return state.logits
+
+    lost = second_logits(0) - second_logits(3)
+    torch.testing.assert_close(lost[:, 7], torch.full((6,), 3.0))
+    assert lost.count_nonzero() == 6
+
+
+def test_its_keywords_are_the_items_own(backbones):
+    rows = rows_of(*[(0, 0, 5, "bed and bar", "bed")] * 2, (0, 0, 4, "bar", "bar"))
+    for count, expected in ((3, "bed, bar"), (1, "bed")):
+        model = tiny(backbones["sentencepiece"], rows, keywords=count)
+        assert model.details(rows.pairs[:1]) == (None, [expected])
 
 
 def test_a_training_step_reads_nothing_back_from_the_device(backbones):

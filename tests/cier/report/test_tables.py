@@ -25,6 +25,14 @@ def test_means_spreads_and_ranks(tmp_path):
     }
 
 
+def test_a_mean_that_lacks_a_split_says_so(tmp_path):
+    results = [
+        result(tmp_path, "nrt", 1),
+        result(tmp_path, "nrt", 2, figures={"invented_features": 5}),
+    ]
+    assert column(tables(results)["2-explanations"], "Invented ↓")["nrt"].text == "5.00 (split 2)"
+
+
 def test_each_model_is_in_the_tables_that_apply_to_it(tmp_path):
     whole = predictions(1)
     results = [

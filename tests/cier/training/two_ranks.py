@@ -27,6 +27,7 @@ CASES = {
         "cier",
         {"zero_stage": 3, "accumulation_steps": 2, "offload_optimizer": True},
     ),
+    "cier-plus": ("cier-plus", {"zero_stage": 3, "accumulation_steps": 2}),
     "peter": ("peter", {"zero_stage": 3, "accumulation_steps": 2}),
     "svdpp": ("svdpp", {}),
 }
@@ -36,7 +37,11 @@ def job_of(model, backbone, folder):
     config = tiny_config(backbone, lora_learning_rate=3e-3, id_learning_rate=1e-2, decay_share=0.5)
     if model != "cier":
         config = model_class(model).presets["smoke"]
-    changes = _SHARED | ({"dropout": 0} if model == "peter" else {})
+    own = {
+        "peter": {"dropout": 0},
+        "cier-plus": {"backbone": backbone, "lora_dropout": 0, "lora_learning_rate": 3e-3},
+    }
+    changes = _SHARED | own.get(model, {})
     config = config.model_copy(update=changes)
     return make_job(folder, DATASET, config, model=model, steerability_rows=2, max_tokens=8)
 
