@@ -153,6 +153,15 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     assert not (tmp_path / "prefect.toml").exists()
 
 
+@pytest.mark.slow
+def test_killing_it_leaves_no_server_behind(up):
+    read_addresses(up)
+    family = psutil.Process(up.pid).children(recursive=True)
+    assert len(family) >= 3  # two servers and the worker
+    up.kill()
+    assert still_running(family) == []
+
+
 @pytest.fixture
 def dead_address():
     with socket.socket() as bound_but_deaf:
