@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import psutil
-from filelock import FileLock
 
 from cier.errors import UserError
 from deployments.addresses import LOOPBACK, answers, free_port
+from deployments.databases import opening_database
 from deployments.home import home
 from deployments.tether import tethered
 
@@ -68,15 +68,10 @@ class Service:
         return UserError(f"The {self.name} {what}. Its log, {self.log}, ends:\n{ending}")
 
 
-def prefect_start_lock() -> FileLock:
-    """Servers that open a new database together race on its migration."""
-    return FileLock(home("prefect") / "start.lock")
-
-
 @contextmanager
 def temporary_prefect_server() -> Iterator[str]:
     """Its address. It starts meanwhile, and lasts until exit, when Prefect sends its last logs."""
-    with prefect_start_lock():
+    with opening_database("prefect"):
         port = free_port()
         arguments = ["deployments.prefect_server", str(port), "temporary"]
         server = Service("temporary Prefect server", arguments, os.environ)

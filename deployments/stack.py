@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from cier.errors import UserError
 from deployments import addresses
 from deployments.addresses import LOOPBACK, answers
+from deployments.databases import opening_database
 from deployments.home import home
-from deployments.services import Service, prefect_start_lock
+from deployments.services import Service
 
 _WORK_POOL = "cier"  # as in prefect.yaml
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -30,8 +31,8 @@ def serve(own_prefect_api: str | None, prefect_port: int | None, mlflow_port: in
             raise UserError(f"`cier up` is already running for {home()}. Use that one.") from error
         stack = _Stack(cleanup)
         print("Starting. The first start builds the databases, and takes longer.", flush=True)
-        mlflow_ui = stack.start_mlflow(mlflow_port)
-        with prefect_start_lock():
+        with opening_database("prefect"), opening_database("mlflow"):
+            mlflow_ui = stack.start_mlflow(mlflow_port)
             api = own_prefect_api or stack.start_prefect(prefect_port)
             stack.wait_for_servers()
         stack.start_worker(api)

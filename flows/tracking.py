@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import polars as pl
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
@@ -22,6 +21,7 @@ from cier.errors import UserError
 from cier.files import remove_unfinished
 from cier.progress import Progress
 from deployments import addresses
+from deployments.databases import opening_database
 from deployments.home import home
 from flows.errors import Abandoned
 from flows.outages import PatientClient, is_away
@@ -55,8 +55,7 @@ class Tracker:
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         # It would print each run's address to standard output.
         os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
-        # Processes that open a new database together race on its migration.
-        with FileLock(home("mlflow") / "open.lock"):
+        with opening_database("mlflow"):
             try:
                 self.client = cast(MlflowClient, PatientClient(uri, check))
                 self.experiment_id = self._experiment(serves_artifacts=addresses.is_http(uri))

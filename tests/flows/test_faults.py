@@ -21,10 +21,9 @@ from tests.support import mlflow_runs
 def unbroken(tmp_path_factory, backbones):
     """Two at once, in one new CIER_HOME."""
     benchmark = Benchmark(tmp_path_factory.mktemp("unbroken"), backbones["sentencepiece"])
-    started = time.monotonic()
     with benchmark.started() as first, benchmark.started() as second:
         results = results_of(first), results_of(second)
-    return benchmark, results, time.monotonic() - started
+    return benchmark, results
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def expected(unbroken):
 
 
 def test_two_benchmarks_at_once_do_each_job_once(unbroken):
-    benchmark, (first, second), _ = unbroken
+    benchmark, (first, second) = unbroken
     assert first == second
     assert [job.info.run_id for job in benchmark.jobs()] == [first[0]["run_id"]]
     benchmark.assert_no_process_is_left()
@@ -88,12 +87,29 @@ def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_api):
     assert sorted(point.step for point in curve) == list(range(1, 151))
 
 
+# What appears in CIER_HOME as a run goes on, and how many seconds later the kill may come. By the
+# clock alone, a busy machine would get every kill during start-up.
+MOMENTS = [
+    ("prefect/prefect.db", 2),
+    ("mlflow/mlflow.db", 2),
+    ("datasets/*", 3),
+    ("runs/*/model", 1),
+    ("runs/*/verdicts.parquet", 3),
+    ("checkpoints/*/*.pt", 1),
+    ("checkpoints/*/*.pt", 4),
+    ("runs/*/model/adapter", 0.3),
+    ("runs/*/model/adapter", 3),
+    ("reports", 1),
+]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
-def test_a_kill_at_any_moment(benchmark, unbroken, expected, seed):
+def test_a_kill_at_any_moment(benchmark, expected, seed):
+    sign, seconds = MOMENTS[seed // 2]
     with benchmark.started() as command:
-        # The two that ran at once took longer than one does.
-        time.sleep(0.8 * unbroken[2] * (seed + random.Random(seed).random()) / 20)
+        wait_until(lambda: any(benchmark.home.glob(sign)), command)
+        time.sleep(random.Random(seed).uniform(0, seconds))
         kill(benchmark, command, "trainer" if seed % 4 == 3 else "group")
     has_jobs = any((benchmark.home / "runs").glob("*"))
     finished = finished_jobs(benchmark.home) if has_jobs else set()
