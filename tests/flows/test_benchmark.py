@@ -161,15 +161,14 @@ def test_invented_features_are_counted_against_the_splits_training_rows(
     assert job["metrics"]["invented_features"] == 0
     training = DATASET.part(1, "train")
     rows = pl.read_parquet(home / "runs" / job["run_id"] / "predictions.parquet")
-    rows = rows.select("user", "item", explanation="feature")
-    rows.write_csv(tmp_path / "a.csv")
-    named = rows.filter(pl.col("explanation").is_in(training["feature"].to_list()))
-    new = named.join(
-        training, left_on=["item", "explanation"], right_on=["item", "feature"], how="anti"
+    features = set(training["feature"])
+    rows.select("user", "item", explanation=pl.lit(" ".join(features))).write_csv(
+        tmp_path / "a.csv"
     )
+    known = sum(training.filter(item=item)["feature"].n_unique() for item in rows["item"])
     done = cier("report", "--add", "Mine=a.csv", "--json", cwd=tmp_path, CIER_HOME=str(home))
     share = by_model(done)["Mine"]["metrics"]["invented_features"]
-    assert 0 < share == pytest.approx(100 * len(new) / len(named))
+    assert 0 < share == pytest.approx(100 * (1 - known / len(rows) / len(features)))
 
 
 def test_a_job_named_alone_brings_the_floors(finished, folder, monkeypatch):
