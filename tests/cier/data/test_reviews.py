@@ -142,6 +142,7 @@ def test_another_scale_is_refused_until_it_is_stated(read, scale, given, stars):
     assert tuple(read(text, scale=scale).table["stars"]) == stars
 
 
+# A gzip header holds the time, and parallel workers must collect the same test ids.
 @pytest.mark.parametrize(
     ("name", "content", "options", "message"),
     [
@@ -158,8 +159,13 @@ def test_another_scale_is_refused_until_it_is_stated(read, scale, given, stars):
         ("a.csv", CLEAN + 'a,b,3,"Good\nc,d,4,my 12"\n', {}, "line 4: a quote opens a cell"),
         ("a.csv", "Who,What,Points\nu,book,1", {}, "columns are: Who, What"),
         ("a.json", json.dumps(FRAME.to_dicts())[:-9], {}, "not valid JSON"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], {}, "a.csv.gz could not be unpacked"),
-        ("a.csv.gz", gzip.compress(b"a,b"), {}, "a.csv.gz has no column"),
+        (
+            "a.csv.gz",
+            gzip.compress(CLEAN.encode(), mtime=0)[:-9],
+            {},
+            "a.csv.gz could not be unpacked",
+        ),
+        ("a.csv.gz", gzip.compress(b"a,b", mtime=0), {}, "a.csv.gz has no column"),
         ("a.zip", zipped(a="", b=""), {}, "must hold one file, and has: a, b"),
     ],
 )
