@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cier.backbone.continuation import start_writing, teacher_force
 from cier.backbone.prompt import NO_TOKEN, continuation, encode_targets, opening
@@ -18,6 +17,7 @@ from cier.layers.keywords import MOST_KEYWORDS, Keywords, keywords_of
 from cier.layers.shared_biases import fit_shared_biases
 from cier.models.adapted import SMALL, SMOKE, Adapted, AdaptedConfig
 from cier.models.base import Dimensions, Examples, Loss, ModelConfig, Pairs, Tensors
+from cier.models.baseline import text_loss
 from cier.models.biases import Biases, BiasesConfig
 from cier.models.cier import rating_distribution, soft_rating_embedding
 
@@ -88,10 +88,7 @@ class CierPlus(Adapted):
     def forward(self, batch: Tensors) -> dict[str, Loss]:
         lead = self._lead(batch["rating"], batch["keywords"])
         forced = teacher_force(self.language_model, lead, batch["target"])
-        tokens = send(forced.tokens, lead.device)
-        return {
-            "text": Loss(cross_entropy(forced.logits.float(), tokens, reduction="sum"), len(tokens))
-        }
+        return {"text": text_loss(forced.logits.float(), forced.tokens)}
 
     def loss_sizes(self, batch: Tensors) -> dict[str, int]:
         return {"text": int((batch["target"] != NO_TOKEN).sum())}
