@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cier.coherence.labels import label_metrics
-from cier.coherence.rule import coherence_metrics
-from cier.coherence.verdicts import has_coherence, judge_rows
+from cier.coherence.verdicts import has_coherence, judge_rows, verdict_metrics
 from cier.data.predictions import Predictions
 from cier.metrics.features import FeatureMatches
 from cier.metrics.invented import Mentions, invented_metrics
 from cier.metrics.rating import rating_metrics
-from cier.metrics.text import Column, TextMatches, sentence_numbers, unique_sentence_ratio
+from cier.metrics.text import USR, Column, TextMatches, sentence_numbers, unique_sentence_ratio
 from cier.metrics.words import split_words
 from cier.progress import Listener, ignore
 
@@ -70,13 +69,7 @@ class Scorer:
         if self._features is not None:
             metrics |= self._features.metrics(rows)
         if self._sentences is not None:
-            metrics["usr"] = unique_sentence_ratio(self._sentences[rows])
+            metrics[USR.key] = unique_sentence_ratio(self._sentences[rows])
         if self._matches is not None:
             metrics |= self._matches.metrics(rows)
-        if "stars" in table:
-            metrics |= coherence_metrics(table["predicted_rating"], table["stars"])
-        if "calibrated" in table:
-            metrics["coherence_calibrated"] = 100 * float(table["calibrated"].to_numpy().mean())
-        if "steering" in table and table["steering"].count():
-            metrics["steerability"] = float(table["steering"].drop_nulls().to_numpy().mean())
-        return metrics | invented_metrics(table) | label_metrics(table)
+        return metrics | verdict_metrics(table) | invented_metrics(table) | label_metrics(table)

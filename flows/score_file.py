@@ -10,8 +10,8 @@ from cier.coherence.verdicts import has_coherence
 from cier.data.predictions import SCORED_COLUMNS, Predictions, read_predictions
 from cier.errors import UserError
 from cier.files import staged
+from cier.metrics.catalogue import METRICS
 from cier.report.coherence_tables import BREAKDOWN, coherence_tables
-from cier.report.styles import METRIC_STYLES
 from cier.report.table import Table
 from deployments.home import home
 from flows.display import say, showing_progress
@@ -48,9 +48,7 @@ def score_file(
                 )
     metrics = scoring.score(predictions)
     rows = [
-        [style.label, f"{metrics[key]:.4f}"]
-        for key, style in METRIC_STYLES.items()
-        if key in metrics
+        [metric.label, f"{metrics[key]:.4f}"] for key, metric in METRICS.items() if key in metrics
     ]
     title = f"{file.name}, {len(predictions.table):,} rows"
     tables = [Table(title, ["Metric", "Value"], rows)]

@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from cier.errors import UserError
+from cier.metrics.catalogue import METRICS, PREDICTION_METRICS
 from cier.models import variant
 from cier.models.base import ModelConfig
-from cier.report.styles import METRIC_STYLES
 from flows.plan import Plan, make_plan, overridden, refuse_unknown
 
 PAPER_GRID = {
@@ -45,8 +45,11 @@ def make_search(
         raise UserError(
             f"The grid has {count:,} combinations. Give from 1 to {_MOST_CANDIDATES:,}."
         )
-    metrics = {key.lower(): key for key, style in METRIC_STYLES.items() if style.better}
-    del metrics["invented_features"]  # absent for a combination that names no feature
+    metrics = {
+        key.lower(): key
+        for key in PREDICTION_METRICS
+        if METRICS[key].better and METRICS[key].always_defined
+    }
     if metric and metric.lower() not in metrics:
         raise UserError(f"'{metric}' cannot choose. Use one of: {', '.join(metrics.values())}.")
     candidates = [

@@ -11,8 +11,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from cier.metrics.metric import Metric
+
+BY_LLM = Metric("coherence_llm", "LLM judge", "coherence")
+BY_PEOPLE = Metric("coherence_human", "Human", "coherence")
+LABEL_METRICS = (BY_LLM.key, BY_PEOPLE.key)
+
 LLM = "llm"
-LABEL_METRICS = ("coherence_llm", "coherence_human")
 ANNOTATOR = "annotator:"  # begins the name of each person's column
 
 GUIDANCE = """\
@@ -53,9 +58,9 @@ def human_labels(table: pl.DataFrame) -> pl.Series:
 
 
 def label_metrics(table: pl.DataFrame) -> dict[str, float]:
-    labels = {"coherence_human": human_labels(table)}
+    labels = {BY_PEOPLE.key: human_labels(table)}
     if LLM in table:
-        labels["coherence_llm"] = table[LLM].drop_nulls()
+        labels[BY_LLM.key] = table[LLM].drop_nulls()
     return {key: 100 * float(own.to_numpy().mean()) for key, own in labels.items() if len(own)}
 
 

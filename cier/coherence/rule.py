@@ -3,6 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cier.metrics.metric import NEITHER, Metric
+
+COHERENCE = Metric("coherence_bert", "Coherence", "coherence")
+CHANCE = Metric("coherence_chance", "By chance", "coherence", NEITHER)
+LIFT = Metric("coherence_lift", "Lift", "coherence")
+
 
 def is_coherent(predicted_ratings: ArrayLike, stars: ArrayLike) -> NDArray[np.bool_]:
     """Whether the judge's stars are within 1 of the unrounded predicted rating."""
@@ -21,7 +27,7 @@ def coherence_metrics(
         for star in range(1, 6)
     )
     return {
-        "coherence_bert": float(coherent),
-        "coherence_chance": float(chance),
-        "coherence_lift": float(coherent - chance),
+        COHERENCE.key: float(coherent),
+        CHANCE.key: float(chance),
+        LIFT.key: float(coherent - chance),
     }

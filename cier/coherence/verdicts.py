@@ -5,11 +5,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from cier.coherence.rule import coherence_metrics
 from cier.data.predictions import FORCED_COLUMNS
+from cier.metrics.metric import Metric
 from cier.progress import Listener, ignore
 
 if TYPE_CHECKING:
     from cier.coherence.sentiment import SentimentJudge
+
+CALIBRATED = Metric("coherence_calibrated", "Calibrated", "coherence")
+STEERABILITY = Metric("steerability", "Steerability", "coherence")
 
 _STARS = np.arange(1, 6)
 
@@ -47,3 +52,15 @@ def judge_rows(
         tones = load_tone_reader(str(judge.model.device)).tones(texts[: len(table)], listener)
         verdicts = verdicts.with_columns(calibrated=fits_rating(table["predicted_rating"], tones))
     return verdicts
+
+
+def verdict_metrics(table: pl.DataFrame) -> dict[str, float]:
+    """The metrics of whichever of `judge_rows`' columns the table has."""
+    metrics = {}
+    if "stars" in table:
+        metrics |= coherence_metrics(table["predicted_rating"], table["stars"])
+    if "calibrated" in table:
+        metrics[CALIBRATED.key] = 100 * float(table["calibrated"].to_numpy().mean())
+    if "steering" in table and table["steering"].count():
+        metrics[STEERABILITY.key] = float(table["steering"].drop_nulls().to_numpy().mean())
+    return metrics

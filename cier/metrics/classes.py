@@ -3,6 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cier.metrics.metric import Metric
+
+ACCURACY = Metric("accuracy", "Accuracy", "classifiers", decimals=3)
+F1 = Metric("f1", "F1", "classifiers", decimals=3)
+
 
 def whole(ratings: ArrayLike) -> NDArray[np.int64]:
     return np.asarray(np.floor(np.asarray(ratings) + 0.5), dtype=np.int64)
@@ -15,7 +20,7 @@ def class_metrics(ratings: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
         np.bincount(each, minlength=6) for each in (truth, guess, truth[truth == guess])
     )
     f1 = 2 * right / (support + guessed).clip(min=1)
-    return {"accuracy": float(right.sum() / len(truth)), "f1": float(f1 @ support / len(truth))}
+    return {ACCURACY.key: float(right.sum() / len(truth)), F1.key: float(f1 @ support / len(truth))}
 
 
 def majority_metrics(training: ArrayLike, ratings: ArrayLike) -> dict[str, float]:

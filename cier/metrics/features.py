@@ -5,8 +5,13 @@ from itertools import chain
 
 import numpy as np
 
+from cier.metrics.metric import LOWER, Metric
 from cier.metrics.text import Column
 from cier.metrics.words import Sentences
+
+FMR = Metric("fmr", "FMR", "explanations")
+FCR = Metric("fcr", "FCR", "explanations")
+DIV = Metric("div", "DIV", "explanations", LOWER, decimals=3)
 
 
 class FeatureMatches:
@@ -29,8 +34,8 @@ class FeatureMatches:
         named = self._named[counted]
         matches = int(np.count_nonzero(named == self._own[self._naming_row[counted]]))
         rows_naming = np.unique(named, return_counts=True)[1]
-        metrics = {"fmr": 100 * matches / count, "fcr": 100 * len(rows_naming) / len(known)}
+        metrics = {FMR.key: 100 * matches / count, FCR.key: 100 * len(rows_naming) / len(known)}
         if count > 1:
             # The mean overlap of all pairs of rows, without visiting the pairs.
-            metrics["div"] = int(rows_naming @ (rows_naming - 1)) / (count * (count - 1))
+            metrics[DIV.key] = int(rows_naming @ (rows_naming - 1)) / (count * (count - 1))
         return metrics

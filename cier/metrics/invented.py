@@ -4,8 +4,13 @@ from collections import defaultdict
 
 import polars as pl
 
+from cier.metrics.metric import LOWER, Metric
 from cier.metrics.words import normalise
 
+# Absent where no explanation names a feature.
+INVENTED_FEATURES = Metric(
+    "invented_features", "Invented", "explanations", LOWER, always_defined=False
+)
 NAMED, INVENTED = "features_named", "features_invented"
 
 
@@ -35,4 +40,4 @@ class Mentions:
 def invented_metrics(table: pl.DataFrame) -> dict[str, float]:
     if NAMED not in table or not (named := table[NAMED].sum()):
         return {}
-    return {"invented_features": 100 * float(table[INVENTED].sum()) / float(named)}
+    return {INVENTED_FEATURES.key: 100 * float(table[INVENTED].sum()) / float(named)}

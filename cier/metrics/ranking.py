@@ -3,7 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cier.metrics.metric import Metric
+
 TOP = 30
+MAP = Metric("map", "MAP", "ranking", decimals=4)
+NDCG = Metric("ndcg_at_30", "NDCG@30", "ranking", decimals=4)
+PRECISION = Metric("precision_at_30", "P@30", "ranking", decimals=4)
 
 
 def ranking_metrics(hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> dict[str, float]:
@@ -13,15 +18,15 @@ def ranking_metrics(hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> dic
     precisions = hits * hits.cumsum(axis=1) / places
     return {
         # Over all of a user's items, not at most 30 of them.
-        "map": float((precisions.sum(axis=1) / relevant).mean()),
-        "ndcg_at_30": float((hits @ gains / gains.cumsum()[relevant.clip(max=TOP) - 1]).mean()),
-        "precision_at_30": float(hits.mean()),
+        MAP.key: float((precisions.sum(axis=1) / relevant).mean()),
+        NDCG.key: float((hits @ gains / gains.cumsum()[relevant.clip(max=TOP) - 1]).mean()),
+        PRECISION.key: float(hits.mean()),
     }
 
 
 def average_improvement(metrics: dict[str, float], baseline: dict[str, float]) -> float | None:
     """The paper's Avg. Imp%: the mean relative gain in the three metrics, in percent."""
-    keys = ("map", "ndcg_at_30", "precision_at_30")
+    keys = MAP.key, NDCG.key, PRECISION.key
     if not all(baseline[key] for key in keys):
         return None
     return 100 * float(np.mean([metrics[key] / baseline[key] - 1 for key in keys]))

@@ -3,8 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cier.metrics.metric import LOWER, Metric
+
+RMSE = Metric("rmse", "RMSE", "ratings", LOWER, decimals=3)
+MAE = Metric("mae", "MAE", "ratings", LOWER, decimals=3)
+
 
 def rating_metrics(ratings: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
     """RMSE and MAE, with predictions clipped to the scale."""
     errors = np.asarray(predicted, dtype=float).clip(1, 5) - np.asarray(ratings, dtype=float)
-    return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.mean(np.abs(errors)))}
+    return {RMSE.key: float(np.sqrt(np.mean(errors**2))), MAE.key: float(np.mean(np.abs(errors)))}

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cier.metrics.metric import Metric
 from cier.metrics.words import Sentences
+
+USR = Metric("usr", "USR", "explanations")
+BLEU_1 = Metric("bleu1", "BLEU-1", "explanations")
+BLEU_4 = Metric("bleu4", "BLEU-4", "explanations")
+ROUGE_1 = Metric("rouge1", "ROUGE-1", "explanations")
+ROUGE_2 = Metric("rouge2", "ROUGE-2", "explanations")
+ROUGE_L = Metric("rougeL", "ROUGE-L", "explanations")
 
 Column = NDArray[Any]
 
@@ -34,11 +42,11 @@ class TextMatches:
         overlaps = [_Overlap(*(column[rows] for column in each)) for each in self._overlaps]
         reference_length = int(self._reference_lengths[rows].sum())
         return {
-            "bleu1": 100 * _bleu(overlaps[:1], reference_length),
-            "bleu4": 100 * _bleu(overlaps, reference_length),
-            "rouge1": 100 * float(overlaps[0].recall.mean()),
-            "rouge2": 100 * float(overlaps[1].recall.mean()),
-            "rougeL": 100 * float(self._rouge_l[rows].mean()),
+            BLEU_1.key: 100 * _bleu(overlaps[:1], reference_length),
+            BLEU_4.key: 100 * _bleu(overlaps, reference_length),
+            ROUGE_1.key: 100 * float(overlaps[0].recall.mean()),
+            ROUGE_2.key: 100 * float(overlaps[1].recall.mean()),
+            ROUGE_L.key: 100 * float(self._rouge_l[rows].mean()),
         }
 
 

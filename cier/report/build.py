@@ -12,13 +12,14 @@ from jinja2 import Environment, StrictUndefined
 
 from cier.data.sheets import write_sheet
 from cier.files import staged
+from cier.metrics.catalogue import METRICS, keys_of
+from cier.metrics.cost import EPOCHS, TRAINING_SECONDS
 from cier.report.coherence_tables import BREAKDOWN
 from cier.report.examples import Example, examples
 from cier.report.paper_tables import layouts, paper_tables
 from cier.report.render import latex, markdown
 from cier.report.results import Result, Study, studies
 from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
-from cier.report.styles import COST_STYLES, STYLES
 from cier.report.table import Table
 
 PAGE = "report.html"
@@ -46,7 +47,7 @@ class Report:
         rows = [
             {"dataset": each.dataset, "preset": each.parameters.get("preset"), "model": each.model}
             | {"split": each.split, "run_id": each.run_id}
-            | {key: each.figures[key] for key in STYLES if key in each.figures}
+            | {key: each.figures[key] for key in METRICS if key in each.figures}
             for each in self.results
         ]
         if rows:
@@ -107,9 +108,9 @@ def _plots(study: Study) -> dict[str, str]:
     from cier.report.plots import dot_plot, sentiment_plot  # matplotlib is slow to import
 
     plots = {each.name: dot_plot(each.entries, each.keys) for each in layouts(study)}
-    measured = [entry for entry in study.entries if entry.values("training_seconds")]
-    costs = [key for key in COST_STYLES if any(entry.values(key) for entry in measured)]
-    plots["cost"] = dot_plot(measured, [key for key in costs if key != "epochs_run"])
+    measured = [entry for entry in study.entries if entry.values(TRAINING_SECONDS.key)]
+    costs = [key for key in keys_of("cost") if any(entry.values(key) for entry in measured)]
+    plots["cost"] = dot_plot(measured, [key for key in costs if key != EPOCHS.key])
     if by_stars := {model: own for model, own in study.judged.items() if "stars" in own}:
         plots[BREAKDOWN] = sentiment_plot(by_stars)
     return plots

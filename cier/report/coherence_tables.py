@@ -17,7 +17,7 @@ from cier.coherence.labels import (
     shown_rating,
     wilson_interval,
 )
-from cier.coherence.rule import coherence_metrics, is_coherent
+from cier.coherence.rule import CHANCE, COHERENCE, LIFT, coherence_metrics, is_coherent
 from cier.report.table import Cell, Table, number
 
 Judged = Mapping[str, pl.DataFrame]
@@ -52,7 +52,13 @@ def _breakdown(title: str, judged: Judged, brief: bool) -> Table:
             stars = own["expected_stars"].to_numpy().mean()
             figures = [number(rating, 0), number(len(own), 0), number(stars)]
             rows.append([model, *figures, *map(number, metrics.values())])
-    header = ["Model", "Predicted", "Rows", "Judge's stars", "Coherence", "By chance", "Lift"]
+    header = [
+        "Model",
+        "Predicted",
+        "Rows",
+        "Judge's stars",
+        *(each.name for each in (COHERENCE, CHANCE, LIFT)),
+    ]
     note = (
         "By the nearest whole rating. Chance deals the model's explanations to its rows at random. "
         "If the text follows the rating, the judge's stars rise with it."

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from cier.errors import UserError
+from cier.metrics.catalogue import METRICS
 from cier.report.results import Result
-from cier.report.styles import METRIC_STYLES
 from cier.report.table import Cell, Table, number
 
 # Not the validation loss: it is weighted by lambda, so the smallest lambda would always win.
@@ -22,7 +22,7 @@ def choosing_metric(asked: str, metrics: Mapping[str, float]) -> str:
 def shortfall(asked: str, metrics: Mapping[str, float]) -> float:
     """Lowest for the best combination."""
     key = choosing_metric(asked, metrics)
-    return -METRIC_STYLES[key].better * metrics[key]
+    return -METRICS[key].better * metrics[key]
 
 
 def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
@@ -45,10 +45,10 @@ def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
         rows: list[list[str | Cell]] = [
             [
                 *(each.parameters[key] for key in keys.split()),
-                *(number(each.metrics[key], METRIC_STYLES[key].decimals) for key in shown),
+                *(number(each.metrics[key], METRICS[key].decimals) for key in shown),
             ]
             for each in sorted(own, key=lambda each: shortfall(metric, each.metrics))
         ]
-        header = [*keys.split(), *(METRIC_STYLES[key].label for key in shown)]
+        header = [*keys.split(), *(METRICS[key].label for key in shown)]
         note = f"Validation rows, best {metric} first. Only the first was run on the test rows."
         yield Table(title, header, rows, [note], "grid")

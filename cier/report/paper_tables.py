@@ -4,19 +4,16 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from cier.coherence.labels import LLM
+from cier.coherence.labels import BY_LLM, LLM
+from cier.metrics.catalogue import METRICS, keys_of
 from cier.models import FLOORS, ablations
 from cier.report.coherence_tables import coherence_tables
 from cier.report.examples import Example, examples_table
 from cier.report.published import SIZES, Published, published_for
 from cier.report.results import Entry, Study, describe_splits
 from cier.report.significance import LEVEL, Comparison, Tester
-from cier.report.styles import COST_STYLES, STYLES
 from cier.report.table import RANKS_NOTE, Cell, Table
 
-_TEXT = ("fmr", "fcr", "div", "usr", "bleu1", "bleu4", "rouge1", "rouge2", "rougeL")
-_TEXT_AND_INVENTED = (*_TEXT, "invented_features")
-_COHERENCE = tuple(key for key in STYLES if key.startswith(("coherence", "steerability")))
 _SCHEDULES = ("cier-two-stage", "cier-vanilla")
 
 _PUBLISHED_NOTE = (
@@ -40,12 +37,13 @@ def layouts(study: Study) -> Iterator[Layout]:
     """The tables of metrics that have a row, each with the columns that have a figure."""
     models = {entry.model for entry in study.entries}
     ablated = models & set(ablations()) - {"cier"}
-    coherence = [key for key in _COHERENCE if key != "coherence_llm" or _one_llm_judge(study)]
+    text = keys_of("explanations")
+    coherence = [key for key in keys_of("coherence") if key != BY_LLM.key or _one_llm_judge(study)]
     for number, subject, keys, shown in (
-        (2, "Explanations", _TEXT_AND_INVENTED, models - ablated.difference(_SCHEDULES)),
-        (4, "Ratings", ("rmse", "mae"), models - ablated),
+        (2, "Explanations", text, models - ablated.difference(_SCHEDULES)),
+        (4, "Ratings", keys_of("ratings"), models - ablated),
         (5, "Coherence", coherence, models),
-        (6, "Ablations", ("rmse", *_TEXT_AND_INVENTED), ablated and {"cier", *ablated, *FLOORS}),
+        (6, "Ablations", ("rmse", *text), ablated and {"cier", *ablated, *FLOORS}),
     ):
         own = [e for e in study.entries if e.model in shown and any(map(e.values, keys))]
         if own:
@@ -73,7 +71,7 @@ def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
         comparisons = [
             comparison
             for key in layout.keys
-            if STYLES[key].better
+            if METRICS[key].better
             for comparison in tester.against_the_best_other(layout.entries, key)
         ]
         tables.append(_metrics_table(study, layout, comparisons, published))
@@ -100,17 +98,17 @@ def _figure(entry: Entry, key: str, rank: int | None = None, sign: str = "") -> 
     if len(values) < len(entry.by_split):
         sign += f" ({describe_splits(entry.splits_with(key))})"
     numbers = {"": fmean(values)} | ({" sd": stdev(values)} if len(values) > 1 else {})
-    return Cell(" ± ".join(map(STYLES[key].show, numbers.values())) + sign, numbers, rank)
+    return Cell(" ± ".join(map(METRICS[key].show, numbers.values())) + sign, numbers, rank)
 
 
 def _ranks(entries: Sequence[Entry], key: str) -> dict[Entry, int]:
     """Among those with every split that any has. Figures that print the same share a rank."""
-    style = STYLES[key]
+    metric = METRICS[key]
     splits = sorted({split for entry in entries for split in entry.splits_with(key)})
     shown = {
-        entry: style.better * round(entry.mean(key), style.decimals)
+        entry: metric.better * round(entry.mean(key), metric.decimals)
         for entry in entries
-        if style.better and entry.splits_with(key) == splits
+        if metric.better and entry.splits_with(key) == splits
     }
     podium = sorted(set(shown.values()), reverse=True)[:2]
     if len(podium) < 2:
@@ -155,7 +153,7 @@ def _metrics_table(
         notes.append("The floor is chance: the same explanations, dealt to the rows at random.")
     return Table(
         f"Table {layout.number}. {layout.subject}: {study.title}",
-        ["Model", *(STYLES[key].label for key in layout.keys)],
+        ["Model", *(METRICS[key].label for key in layout.keys)],
         rows,
         notes,
         layout.name,
@@ -166,12 +164,12 @@ def _tests_tables(study: Study, tested: list[tuple[int, Comparison]]) -> Iterato
     """Each column's leader against the runner-up, and then every test."""
 
     def row(number: int, test: Comparison) -> list[str | Cell]:
-        style, margin = STYLES[test.key], test.margin
+        metric, margin = METRICS[test.key], test.margin
         numbers = {"": test.difference, " low": test.difference - margin}
         numbers[" high"] = test.difference + margin
-        shown = "{} ({}, {})".format(*(style.show(value, "+") for value in numbers.values()))
+        shown = "{} ({}, {})".format(*(metric.show(value, "+") for value in numbers.values()))
         return [
-            f"{number}: {style.name}",
+            f"{number}: {metric.name}",
             study.name_of(test.entry),
             test.rival.label,
             Cell(shown, numbers),
@@ -190,7 +188,7 @@ def _tests_tables(study: Study, tested: list[tuple[int, Comparison]]) -> Iterato
         notes.append(
             "On one split: a jackknife over groups of users, blind to the chance in training."
         )
-    leads = [(n, test) for n, test in tested if test.difference * STYLES[test.key].better > 0]
+    leads = [(n, test) for n, test in tested if test.difference * METRICS[test.key].better > 0]
     if leads:
         rows = [row(*each) for each in leads]
         yield Table(f"Is the lead significant? {study.title}", header, rows, notes, "leads")
@@ -201,7 +199,7 @@ def _tests_tables(study: Study, tested: list[tuple[int, Comparison]]) -> Iterato
 
 def _cost_table(study: Study) -> Table:
     entries = [entry for entry in study.entries if entry.values("training_seconds")]
-    keys = [key for key in COST_STYLES if any(entry.values(key) for entry in entries)]
+    keys = [key for key in keys_of("cost") if any(entry.values(key) for entry in entries)]
     devices = sorted(
         {each.parameters["device"] for each in study.results if "device" in each.parameters}
     )
@@ -210,5 +208,5 @@ def _cost_table(study: Study) -> Table:
         "libraries. A model that reuses another's weights shows the cost of training those."
     ]
     rows = [[study.name_of(entry), *(_figure(entry, key) for key in keys)] for entry in entries]
-    header = ["Model", *(STYLES[key].label for key in keys)]
+    header = ["Model", *(METRICS[key].label for key in keys)]
     return Table(f"Cost: {study.title}", header, rows, notes, "cost")

@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cier.coherence.rule import is_coherent
+from cier.metrics.catalogue import METRICS
+from cier.metrics.cost import INFERENCE_RATE, TRAINING_SECONDS
 from cier.models import FLOORS, variant
 from cier.report.results import Entry
-from cier.report.styles import STYLES
 
 _PANELS_ACROSS = 3
-_LOGARITHMIC = ("training_seconds", "inference_rows_per_second")
+_LOGARITHMIC = (TRAINING_SECONDS.key, INFERENCE_RATE.key)
 _MOST_LABEL = 32
 GREY, BLUE, ORANGE = "#767676", "#0072b2", "#d55e00"
 
@@ -59,13 +60,13 @@ def dot_plot(entries: Sequence[Entry], keys: Sequence[str]) -> str:
             colour = GREY if is_floor else ORANGE if is_cier else BLUE
             spread = stdev(values) if len(values) > 1 else None
             axes.errorbar(entry.mean(key), place, xerr=spread, fmt="o", color=colour, ms=5)
-            if is_floor and STYLES[key].better:
+            if is_floor and METRICS[key].better:
                 axes.axvline(entry.mean(key), color=GREY, linestyle="--", linewidth=0.8)
         if key in _LOGARITHMIC:
             axes.set_xscale("log")
         else:
             axes.locator_params(axis="x", nbins=5)
-        axes.set_title(STYLES[key].label, fontsize=10, y=1)
+        axes.set_title(METRICS[key].label, fontsize=10, y=1)
         axes.grid(axis="y", color="#eeeeee")
         labels = [shortened(entry.label) for entry in entries]
         axes.set_yticks(range(len(entries)), labels, parse_math=False)

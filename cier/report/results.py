@@ -11,8 +11,8 @@ import polars as pl
 
 from cier.coherence.labels import LABEL_METRICS, label_metrics
 from cier.data.predictions import Predictions
+from cier.metrics.catalogue import PREDICTION_METRICS, keys_of
 from cier.models import FLOORS, model_names
-from cier.report.styles import METRIC_STYLES, STUDY_STYLES
 
 # Further columns for the rows of predictions.parquet, where a job has them.
 VERDICTS, LLM_LABELS, HUMAN_LABELS = BESIDE = ("verdicts.parquet", "llm.parquet", "human.parquet")
@@ -49,7 +49,8 @@ class Result:
 
     @property
     def metrics(self) -> dict[str, float]:
-        keys = [*METRIC_STYLES, *STUDY_STYLES, *(f"published_{key}" for key in STUDY_STYLES)]
+        study = keys_of("classifiers", "ranking")
+        keys = [*PREDICTION_METRICS, *study, *(f"published_{key}" for key in study)]
         return {key: self.figures[key] for key in keys if key in self.figures}
 
     def predictions(self) -> Predictions:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, mode
 
+from cier.metrics.catalogue import METRICS, keys_of
 from cier.metrics.ranking import average_improvement
 from cier.report.results import Entry, Result, Study, title_of
 from cier.report.significance import resampled_spread, t_test
-from cier.report.styles import STYLES
 from cier.report.table import Cell, Table
 from cier.sentiment import BASELINE, POPULAR, ROWS, TRUE_RATINGS
 
-RANKING = ("map", "ndcg_at_30", "precision_at_30")
+RANKING = keys_of("ranking")
 _INTERVALS = (
     "Means over {} seeds, ± a 95% interval with Nadeau and Bengio's correction for splits that "
     "share rows."
@@ -90,7 +90,7 @@ def _table(
 
 
 def _classifiers(study: Study, prefix: str) -> Table:
-    keys = ("accuracy", "f1")
+    keys = keys_of("classifiers")
     entries = [entry for entry in study.entries if entry.values("accuracy")]
     odds = _odds(study, "hidden") / (1 - _share(study, "validation"))
     sources = [("majority class", max(entries, key=lambda each: len(each.by_split)), "majority_")]
@@ -104,7 +104,7 @@ def _classifiers(study: Study, prefix: str) -> Table:
         if prefix
         else "On the hidden rows, which no classifier trained on."
     )
-    header = [STYLES[key].label for key in keys]
+    header = [METRICS[key].label for key in keys]
     return _table(study, prefix, "Table 1. Rating from text", header, rows, "1-classifiers", note)
 
 
@@ -136,12 +136,12 @@ def _recommenders(study: Study, prefix: str) -> Table:
                 "{:g}, {:g}".format(*mode(chosen)) if chosen else "",
             ]
         rows.append(row)
-    header = [*(STYLES[key].label for key in RANKING), "Avg. imp. %"]
+    header = [*(METRICS[key].label for key in RANKING), "Avg. imp. %"]
     if prefix:
         setting = study.parameter("als.published")
         note = f"Rank and regularisation {setting}; no item is left out as seen."
     else:
-        header += [STYLES["rmse"].label, "Rank, reg."]
+        header += [METRICS["rmse"].label, "Rank, reg."]
         note = (
             f"Test rows, with seen items left out. The improvement is over {BASELINE}, if it has a "
             "hit at every seed. Validation "
@@ -164,10 +164,11 @@ def _against_shuffled(study: Study) -> Table:
             interval = _interval(gaps, _odds(study), comparisons)
             verdict = "untested" if interval is None else "unclear"
             if interval and abs(fmean(gaps)) > interval:
-                verdict = "helps" if fmean(gaps) * STYLES[key].better > 0 else "hurts"
+                verdict = "helps" if fmean(gaps) * METRICS[key].better > 0 else "hurts"
             row += [_cell(_odds(study), gaps, 4, comparisons), verdict]
         rows.append(row)
-    header = ["NDCG@30 gap ↑", "In ranking", "RMSE gap ↓", "In rating"]
+    gaps_of = [METRICS[key]._replace(name=f"{METRICS[key].name} gap").label for key in keys]
+    header = [gaps_of[0], "In ranking", gaps_of[1], "In rating"]
     note = (
         "Each row minus itself with its filled ratings shuffled, with intervals widened for every "
         f"test in the table (Bonferroni). Where even {TRUE_RATINGS} is unclear, these data cannot "

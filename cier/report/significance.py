@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cier.metrics.catalogue import METRICS
 from cier.report.results import Entry, Result
-from cier.report.styles import STYLES
 from cier.scoring import Scorer
 
 LEVEL = 0.05
@@ -64,7 +64,7 @@ class Comparison:
     def verdict(self) -> str:
         if self.p >= LEVEL:
             return "unclear"
-        return "better" if self.difference * STYLES[self.key].better > 0 else "worse"
+        return "better" if self.difference * METRICS[self.key].better > 0 else "worse"
 
 
 class Tester:
@@ -85,7 +85,7 @@ class Tester:
             ]
             if not paired:
                 continue
-            rival, splits, gaps = min(paired, key=lambda each: STYLES[key].better * each[2].mean())
+            rival, splits, gaps = min(paired, key=lambda each: METRICS[key].better * each[2].mean())
             differences = gaps.tolist()
             spread = self._spread(key, entry, rival, splits, differences)
             # A gap that never varies, as a coarse metric's can by luck, gives nothing to test by.

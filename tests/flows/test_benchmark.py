@@ -8,9 +8,9 @@ import pytest
 
 from cier.data.sample import synthetic_sample
 from cier.errors import UserError
+from cier.metrics.catalogue import PREDICTION_METRICS
 from cier.models import default_models
 from cier.models.cier import Cier
-from cier.report.styles import METRIC_STYLES
 from cier.training.saved import TrainedModel
 from flows.cli import main
 from flows.finished import jobs_of
@@ -68,7 +68,7 @@ def test_standard_output_is_json_with_every_metric(finished):
         ("hotels", model, 1) for model in default_models()
     ]
     metrics = {each["model"]: each["metrics"] for each in results}
-    local = set(METRIC_STYLES) - {"coherence_llm", "coherence_human"}
+    local = set(PREDICTION_METRICS) - {"coherence_llm", "coherence_human"}
     # A model this small may name no feature at all.
     perhaps = {"invented_features"}
     for name in ("cier", "cier-plus", "nrt"):
