@@ -35,7 +35,7 @@ pytest: install
 test-all: test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 
-# Both sides get the allocator settings of the training process (flows/worker.py).
+# Both sides get the allocator settings of the training process (cier/processes/worker.py).
 bench: install
 	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 \
 		$(BIN)/python -m tests.benchmarks $(ARGS)

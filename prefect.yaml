@@ -11,7 +11,7 @@ deployments:
     description: >-
       Every model on all splits of every dataset in ./data, or of the built-in synthetic sample if
       there is none. The preset is `paper` where a GPU can hold it, and `small` otherwise.
-    entrypoint: flows.benchmark.benchmark
+    entrypoint: cier_flows.pipelines.benchmark.benchmark
     work_pool: &work_pool
       name: cier
       job_variables:
@@ -21,7 +21,7 @@ deployments:
     description: >-
       The short form: split 1 with the `small` preset, on at most 1,200 training rows and 150 test
       rows of each dataset.
-    entrypoint: flows.benchmark.benchmark
+    entrypoint: cier_flows.pipelines.benchmark.benchmark
     work_pool: *work_pool
     parameters:
       splits: [1]
@@ -32,7 +32,7 @@ deployments:
 
   - name: ablations
     description: CIER beside each of the paper's ablations, on the data of `full-benchmark`.
-    entrypoint: flows.benchmark.benchmark
+    entrypoint: cier_flows.pipelines.benchmark.benchmark
     work_pool: *work_pool
     parameters:
       models: [ablations]
@@ -41,20 +41,20 @@ deployments:
     description: >-
       The paper's grid over λ and γ, or any other settings. It chooses on the validation rows, and
       runs only the choice on the test rows.
-    entrypoint: flows.grid.grid
+    entrypoint: cier_flows.pipelines.grid.grid
     work_pool: *work_pool
 
   - name: prepare
     description: A dataset from a file or URL of reviews. Put it in ./data for `full-benchmark`.
-    entrypoint: flows.preparing.prepare
+    entrypoint: cier_flows.pipelines.prepare.prepare
     work_pool: *work_pool
 
   - name: sentiment-cf
     description: The second paper's study, with its controls, on a file or URL of reviews.
-    entrypoint: flows.sentiment_cf.sentiment_cf
+    entrypoint: cier_flows.pipelines.sentiment_cf.sentiment_cf
     work_pool: *work_pool
 
   - name: report
     description: The tables, tests and plots of finished runs, and of anyone's predictions.
-    entrypoint: flows.reporting.report
+    entrypoint: cier_flows.pipelines.report.report
     work_pool: *work_pool

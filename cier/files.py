@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +17,9 @@ from cier.errors import DiskFull, UserError
 MAX_FILE_BYTES = 16 * 2**30
 # Python's csv module has the same limit.
 MAX_CELL_CHARACTERS = 131_072
+RESULT = "result.json"  # in the folder of each stage and each job
 _UNFINISHED = ".writing-"  # begins the name of what is being written
+FEWEST_FREE_BYTES = 100 * 2**20  # for a run to start
 _FULL_BELOW_BYTES = 2**20
 
 
@@ -103,6 +106,22 @@ def staged(destination: Path) -> Iterator[Path]:
             temporary = Path(scratch) / destination.name
             yield temporary
             temporary.replace(destination)
+
+
+def link_files(source: Path, destination: Path) -> None:
+    """Give a file, or all in a folder, a second name that takes no space.
+
+    We replace files and never edit them, so neither name can change the other's contents.
+    """
+    if source.is_dir():
+        for path in source.iterdir():
+            link_files(path, destination / path.name)
+    elif not (destination.exists() and destination.samefile(source)):
+        with staged(destination) as temporary:
+            try:
+                os.link(source, temporary)
+            except OSError:  # another disk, or one without hard links
+                shutil.copy(source, temporary)
 
 
 def remove_unfinished(folder: Path) -> None:

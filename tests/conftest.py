@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cier.data.sample import synthetic_sample
-from deployments.collector import collect_seldom
-from deployments.home import switch_off_telemetry
+from cier.processes.collector import collect_seldom
+from cier_flows.home import switch_off_telemetry
 from tests.support import SMOLLM2, write_sentencepiece
 
 switch_off_telemetry()

@@ -16,13 +16,13 @@ DATASET = synthetic_sample()
 PARAMETERS = {
     "data_fingerprint": "abc",
     "reference_tokenizer": SMOLLM2,
-    "max_tokens": "20",
+    "max_tokens": 20,
     "judge": "none-needed",
-    "max_training_rows": "None",
-    "max_held_out_rows": "None",
+    "max_training_rows": None,
+    "max_held_out_rows": None,
     "preset": "small",
     "device": "cpu",
-} | {f"data.{name}": str(size) for name, size in DATASET.sizes.items()}
+} | {f"data.{name}": size for name, size in DATASET.sizes.items()}
 _numbers = count()
 
 

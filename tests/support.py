@@ -15,12 +15,13 @@ import psutil
 import torch
 
 from cier.data.dataset import PARTS
-from cier.job import Job
+from cier.jobs.job import Job
 from cier.models.base import Dimensions, Examples, Pairs
 from cier.models.cier import Cier, CierConfig
+from cier.processes.liveness import Owner
 from cier.protocol import Protocol
 from cier.training.runtime import Runtime
-from deployments.addresses import free_port
+from cier_flows.addresses import free_port
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 BIN = Path(sys.executable).parent
@@ -59,17 +60,35 @@ def tiny_cier(backbone, dtype=torch.float32, **settings):
 def make_job(folder, dataset, config, engine="torch", seed=0, model="cier", **protocol):
     dataset.save(folder / "dataset")
     return Job(
-        folder / "dataset",
-        1,
-        model,
-        config,
-        Protocol(reference_tokenizer=SMOLLM2, **protocol),
-        Runtime(engine=engine, device="cpu", precision="fp32"),
-        seed,
-        folder / "job",
+        dataset=folder / "dataset",
+        split=1,
+        model=model,
+        config=config,
+        protocol=Protocol(reference_tokenizer=SMOLLM2, **protocol),
+        runtime=Runtime(engine=engine, device="cpu", precision="fp32"),
+        seed=seed,
+        folder=folder / "job",
         # Or ZeRO 3 would keep weights this small whole.
-        {"zero_optimization": {"stage3_param_persistence_threshold": 0}},
+        deepspeed_settings={"zero_optimization": {"stage3_param_persistence_threshold": 0}},
     )
+
+
+def inferred(job):
+    """The path of the job's predictions, once it has made them."""
+    job.infer()
+    return job.folder / "inference" / "predictions.parquet"
+
+
+@contextmanager
+def living_owner(home):
+    owner = Owner(home, "test")
+    owner.marker.parent.mkdir(parents=True, exist_ok=True)
+    owner.marker.touch()
+    life = owner.try_lock("test")
+    try:
+        yield owner
+    finally:
+        life.release()
 
 
 def write_sentencepiece(folder, sentences, **size):

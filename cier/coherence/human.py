@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from cier.coherence.labels import GUIDANCE, shown_rating
+from cier.coherence.labels import ANNOTATOR, GUIDANCE, shown_rating
 from cier.data.sheets import write_sheet
 from cier.data.tables import PLACE, read_table, require
 from cier.errors import UserError
@@ -96,6 +96,17 @@ def import_sheets(paths: Sequence[Path], keys: Path) -> Labels:
             "person needs a sheet of their own; import only its latest copy."
         )
     return Labels(labels[[*row, "label"]], read["id"].n_unique() - given["id"].n_unique())
+
+
+def merged_labels(stored: Path, new: pl.DataFrame, rows: int) -> tuple[pl.DataFrame, int]:
+    """A job's `stored` labels with the `new`, and how many of a person's earlier ones changed."""
+    columns = pl.read_parquet(stored, glob=False).to_dict() if stored.exists() else {}
+    changed = 0
+    for (name,), own in new.group_by("annotator"):
+        column = columns.get(ANNOTATOR + name, pl.Series([None] * rows, dtype=pl.Float64))
+        changed += int((column[own["row"]] != own["label"]).sum())
+        columns[ANNOTATOR + name] = column.scatter(own["row"], own["label"])
+    return pl.DataFrame(columns), changed
 
 
 def _check_names(annotators: Sequence[str]) -> None:

@@ -1,9 +1,11 @@
 """Which language model judges, where, and with what key."""
 
 import os
+from collections.abc import Mapping
+from typing import Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from cier.config import Config
 from cier.errors import UserError
@@ -31,6 +33,22 @@ class LlmSettings(Config):
         if "@" in parts.netloc or parts.query:
             raise ValueError(f"it is logged, so it must hold no secret: put that in {KEY_VARIABLE}")
         return url
+
+    @classmethod
+    def from_options(cls, enabled: bool, options: Mapping[str, Any]) -> Self:
+        """From the command line's `--llm-` options, each None unless it was given."""
+        given = {key: value for key, value in options.items() if value is not None}
+        if given and not enabled:
+            raise UserError(f"--llm-{min(given)} has no effect without --llm-judge. Add that.")
+        try:
+            settings = cls(enabled=enabled, **given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
+            raise UserError(f"Invalid --llm-{problem['loc'][0]}: {message}.") from None
+        if enabled:
+            settings.key()
+        return settings
 
     @property
     def base_url(self) -> str:

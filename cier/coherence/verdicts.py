@@ -56,7 +56,7 @@ def judge_rows(
 
 def verdict_metrics(table: pl.DataFrame) -> dict[str, float]:
     """The metrics of whichever of `judge_rows`' columns the table has."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     if "stars" in table:
         metrics |= coherence_metrics(table["predicted_rating"], table["stars"])
     if "calibrated" in table:

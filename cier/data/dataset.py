@@ -39,7 +39,7 @@ SPLIT_COLUMNS = pl.Schema({"split": pl.Int32(), "part": pl.Enum(PARTS), "row": p
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Records as they were read: `data_checks` decides whether they are fit to train on."""
+    """Records as they were read: `cier_checks` decides whether they are fit to train on."""
 
     name: str
     records: pl.DataFrame  # RECORD_COLUMNS, and perhaps others, which training does not read

@@ -10,6 +10,10 @@ from cier.data.generated import read_generated
 from cier.data.tables import PLACE, has_header, numbers, read_table, require
 from cier.errors import UserError
 
+PREDICTIONS = "predictions.parquet"
+# Further columns for its rows, in files beside it, where a job has them.
+VERDICTS, LLM_LABELS, HUMAN_LABELS = "verdicts.parquet", "llm.parquet", "human.parquet"
+
 SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
 # What the model wrote when it was told the rating, in a sample of the rows.
 FORCED_COLUMNS = {1: "explanation_at_1", 5: "explanation_at_5"}

@@ -16,6 +16,7 @@ from cier.metrics.catalogue import METRICS, keys_of
 from cier.metrics.cost import EPOCHS, TRAINING_SECONDS
 from cier.report.coherence_tables import BREAKDOWN
 from cier.report.examples import Example, examples
+from cier.report.grid import grid_tables
 from cier.report.paper_tables import layouts, paper_tables
 from cier.report.render import latex, markdown
 from cier.report.results import Result, Study, studies
@@ -74,20 +75,27 @@ class Report:
 
 
 def build_report(
-    results: Sequence[Result],
-    first: Sequence[Table] = (),
-    sentiment: Sequence[Result] = (),
-    with_plots: bool = True,
+    results: Sequence[Result], failures: Sequence[tuple[str, str]] = (), with_plots: bool = True
 ) -> Report:
-    """`first` are tables to stand above the results, such as that of failed jobs."""
+    """`failures` are the names of jobs that did not finish, each with its cause."""
+    tested = [result.with_labels() for result in results if result.is_tested]
+    sentiment = [result for result in results if result.is_of_study]
+    first = list(grid_tables([each for each in results if each.is_candidate]))
+    if failures:
+        # A traceback ends in its cause.
+        rows = [
+            [job, why.strip().split("\n")[-1] if '  File "' in why else why]
+            for job, why in failures
+        ]
+        first.insert(0, Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures"))
     sections = [Section(table.title, [table]) for table in first]
-    sections += [_section(study, with_plots) for study in studies(results)]
+    sections += [_section(study, with_plots) for study in studies(tested)]
     for study in sentiment_studies(sentiment):
         from cier.report.plots import dot_plot
 
         plots = {"2-recommenders": dot_plot(study.entries, ["map", "ndcg_at_30", "rmse"])}
         sections.append(Section(study.title, list(sentiment_tables(study)), plots))
-    return Report([*results, *sentiment], sections)
+    return Report([*tested, *sentiment], sections)
 
 
 def page(sections: Sequence[Section]) -> str:

@@ -26,13 +26,12 @@ def shortfall(asked: str, metrics: Mapping[str, float]) -> float:
 
 
 def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
-    """`candidates` have the validation rows' metrics under the usual keys."""
     grids: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for each in candidates:
-        logged = each.parameters
-        data = each.dataset + " (synthetic data)" * (logged["synthetic_data"] == "True")
-        title = f"Grid of {each.model}: {data}, preset {logged['preset']}, split {each.split}"
-        grids[title, logged["tuned"], logged["tuned.by"]].append(each)
+        settings = each.parameters
+        data = f"{each.dataset} (synthetic data)" if settings["synthetic_data"] else each.dataset
+        title = f"Grid of {each.model}: {data}, preset {settings['preset']}, split {each.split}"
+        grids[title, settings["tuned"], settings["tuned.by"]].append(each)
     for (title, keys, asked), own in grids.items():
         if asked and any(asked not in each.metrics for each in own):
             continue  # the grid stopped there, and said why
@@ -44,7 +43,7 @@ def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
         ]
         rows: list[list[str | Cell]] = [
             [
-                *(each.parameters[key] for key in keys.split()),
+                *(str(each.parameters[key]) for key in keys.split()),
                 *(number(each.metrics[key], METRICS[key].decimals) for key in shown),
             ]
             for each in sorted(own, key=lambda each: shortfall(metric, each.metrics))

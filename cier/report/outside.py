@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from cier.data.predictions import FORCED_COLUMNS, read_predictions
+from cier.data.predictions import FORCED_COLUMNS, PREDICTIONS, read_predictions
 from cier.errors import UserError
 from cier.files import staged
 from cier.metrics.words import normalise
 from cier.protocol import Protocol
-from cier.report.results import YARDSTICK, Result
+from cier.report.results import SCORING_CONDITIONS, Result
 
 _IDS = ("user", "item")
 _TRUTH = (*_IDS, "rating", "reference", "feature")
@@ -27,18 +27,30 @@ class Adopted(NamedTuple):
 
 
 def protocol_of(result: Result) -> Protocol:
-    logged = {key: text for key, text in result.parameters.items() if key in Protocol.model_fields}
-    return Protocol.model_validate({key: text for key, text in logged.items() if text != "None"})
+    return Protocol(**{k: v for k, v in result.parameters.items() if k in Protocol.model_fields})
 
 
-def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> list[Adopted]:
+def named_files(add: Sequence[str]) -> list[tuple[str, Path]]:
+    files = []
+    for text in add:
+        name, _, file = (part.strip() for part in text.partition("="))
+        if not name or not file:
+            raise UserError(f"'{text}' is not NAME=FILE, such as mine=predictions.csv.")
+        files.append((name, Path(file).expanduser()))
+    return files
+
+
+def adopt(
+    name: str, path: Path, results: Sequence[Result], folder: Path, taken: Sequence[Result] = ()
+) -> list[Adopted]:
     """Write the file's outputs beside the truth of the one split whose test rows they are.
 
     Its own references are only used to recognise the rows, so it is scored like any other model.
     That split may stand in the report under several protocols, and the file joins each.
+    It may not have the name of one of the rows `taken` there.
     """
     theirs = read_predictions(path, also=_IDS).table
-    splits = {(*map(each.parameters.get, YARDSTICK), each.split): each for each in results}
+    splits = {(each.comparable_by, each.split): each for each in results}
     matches = [
         (result, aligned)
         for result in splits.values()
@@ -55,6 +67,13 @@ def adopt(name: str, path: Path, results: Sequence[Result], folder: Path) -> lis
             f"{described}. Give one split's test rows in each file: with user and item columns, or "
             "in the order of test.index with their ratings or references."
         )
+    for like, _ in matches:
+        place = name, like.split, like.comparable_by
+        if any((each.model, each.split, each.comparable_by) == place for each in taken):
+            raise UserError(
+                f"There is already a row named {name} on {like.dataset}, split {like.split}. "
+                f"Give {path} another name."
+            )
     return [_adopted(name, *match, folder / str(n)) for n, match in enumerate(matches, start=1)]
 
 
@@ -64,7 +83,7 @@ def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adop
     for column in set(_TEXTS) & set(table.columns):
         cut = pl.Series(protocol.cut(table[column].fill_null("").to_list()))
         table = table.with_columns(pl.when(pl.col(column).is_not_null()).then(cut).alias(column))
-    with staged(folder / "predictions.parquet") as temporary:
+    with staged(folder / PREDICTIONS) as temporary:
         table.write_parquet(temporary)
     result = replace(
         like,
@@ -72,7 +91,9 @@ def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adop
         run_id="",
         figures={key: like.figures[key] for key in ("training_rows", "test_rows")},
         parameters={
-            k: v for k, v in like.parameters.items() if k in (*YARDSTICK, "calibrated_judge")
+            k: v
+            for k, v in like.parameters.items()
+            if k in (*SCORING_CONDITIONS, "calibrated_judge")
         },
         folder=folder,
     )

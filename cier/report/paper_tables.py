@@ -63,7 +63,7 @@ def _one_llm_judge(study: Study) -> bool:
 
 
 def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
-    sizes = tuple(int(n) for name in SIZES if (n := study.parameter(f"data.{name}")))
+    sizes = tuple(n for name in SIZES if (n := study.parameter(f"data.{name}")))
     published, tester = published_for(sizes), Tester()
     tables = [_dataset_table(study, sizes, published)] if sizes else []
     tested: list[tuple[int, Comparison]] = []

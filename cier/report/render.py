@@ -1,7 +1,8 @@
 """Tables for a terminal, as Markdown and as LaTeX. Whatever a cell holds stays text."""
 
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 from rich import box
 from rich.console import Console
@@ -62,10 +63,12 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
         console.print()
 
 
-def _column_groups(table: Table, rows: list[list[Text]], width: int) -> Iterator[list[int]]:
+def _column_groups(
+    table: Table, rows: Sequence[Sequence[Sized]], width: int
+) -> Iterator[list[int]]:
     """A table without sentences that is too wide goes on below, with its first column."""
     count = len(table.header)
-    widths = [2 + max(len(table.header[n]), *(len(row[n]) for row in rows)) for n in range(count)]
+    widths = [2 + max(len(row[n]) for row in (table.header, *rows)) for n in range(count)]
     if max(widths) > width / 2:
         yield list(range(count))
         return
@@ -82,8 +85,8 @@ def escape_markdown(text: str) -> str:
     return _MARKDOWN.sub(lambda mark: f"\\{mark[0]}", _CONTROL.sub(" ", text))
 
 
-def markdown(tables: Iterable[Table]) -> str:
-    """Markdown has no underline, so the second best is in italics."""
+def markdown(tables: Iterable[Table], width: int = sys.maxsize) -> str:
+    """The second best is in italics. A table over `width` characters goes on below."""
 
     def marked(cell: Cell) -> str:
         stars = {1: "**", 2: "*"}.get(cell.rank or 0, "")
@@ -91,10 +94,12 @@ def markdown(tables: Iterable[Table]) -> str:
 
     lines = []
     for table in tables:
-        grid = [map(escape_markdown, table.header), ["---"] * len(table.header)]
-        grid += [map(marked, row) for row in table.cells()]
+        grid = [list(map(escape_markdown, table.header)), ["---"] * len(table.header)]
+        grid += [list(map(marked, row)) for row in table.cells()]
         lines += [f"### {escape_markdown(table.title)}", ""]
-        lines += [*(f"| {' | '.join(row)} |" for row in grid), ""]
+        texts = [[cell.text for cell in row] for row in table.cells()]
+        for columns in _column_groups(table, texts, width):
+            lines += [*(f"| {' | '.join(row[n] for n in columns)} |" for row in grid), ""]
         for note in table.notes:
             lines += [
                 escape_markdown(note.replace(RANKS_NOTE, "Best in bold, second in italics.")),

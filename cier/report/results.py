@@ -6,19 +6,25 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import polars as pl
 
 from cier.coherence.labels import LABEL_METRICS, label_metrics
-from cier.data.predictions import Predictions
+from cier.coherence.rule import COHERENCE
+from cier.data.predictions import HUMAN_LABELS, LLM_LABELS, PREDICTIONS, VERDICTS, Predictions
+from cier.files import RESULT, read_manifest, write_json
 from cier.metrics.catalogue import PREDICTION_METRICS, keys_of
 from cier.models import FLOORS, model_names
 
-# Further columns for the rows of predictions.parquet, where a job has them.
-VERDICTS, LLM_LABELS, HUMAN_LABELS = BESIDE = ("verdicts.parquet", "llm.parquet", "human.parquet")
+# Of a job's result.json. In version 1, only MLflow held its figures and settings.
+FORMAT_VERSION = 2
+_STORED = ("dataset", "model", "split", "run_id", "figures", "parameters")
+LABELS = (LLM_LABELS, HUMAN_LABELS)
+BESIDE = (VERDICTS, *LABELS)
 
 # Jobs that differ in one of these were scored on other rows, references or verdicts.
-YARDSTICK = (
+SCORING_CONDITIONS = (
     "data_fingerprint",
     "reference_tokenizer",
     "max_tokens",
@@ -30,22 +36,48 @@ YARDSTICK = (
 _INCIDENTAL = {
     *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
     *("device", "precision", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
-    *("calibrated_judge", "job_key", "weights_key", "checkpoint_seconds"),
+    *("calibrated_judge", "checkpoint_seconds"),
     *("processes", "accumulation_steps", "offload_optimizer"),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One model on the test rows of one split."""
+    """One model on the held-out rows of one split."""
 
     dataset: str
     model: str
     split: int
     run_id: str
     figures: Mapping[str, float]  # the metrics, and what the job measured
-    parameters: Mapping[str, str]
+    parameters: Mapping[str, Any]  # as JSON types them
     folder: Path  # holds predictions.parquet, and the files BESIDE it
+
+    def save(self) -> None:
+        stored = {key: value for key, value in vars(self).items() if key in _STORED}
+        write_json(self.folder / RESULT, {"format_version": FORMAT_VERSION, **stored})
+
+    @classmethod
+    def open(cls, folder: Path) -> "Result":
+        return cls(**read_manifest(folder / RESULT, FORMAT_VERSION), folder=folder)
+
+    @property
+    def is_tested(self) -> bool:
+        """False for a grid's combination, and for a job of the sentiment study."""
+        return "test_rows" in self.figures
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether this is a grid's combination, whose figures are of the validation rows."""
+        return self.parameters.get("scored_part") == "validation"
+
+    @property
+    def is_of_study(self) -> bool:
+        return "study" in self.parameters
+
+    @property
+    def comparable_by(self) -> tuple[object, ...]:
+        return tuple(map(self.parameters.get, SCORING_CONDITIONS))
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -55,14 +87,14 @@ class Result:
 
     def predictions(self) -> Predictions:
         """With the IDs, and every judge's verdicts."""
-        table = pl.read_parquet(self.folder / "predictions.parquet", glob=False)
+        table = pl.read_parquet(self.folder / PREDICTIONS, glob=False)
         table = table.drop(each.name for each in table if each.is_null().all())
         return Predictions(table.hstack(self._columns(BESIDE)))
 
     def with_labels(self) -> "Result":
         """With the figures of the labels as they are now. An earlier judge's do not linger."""
         figures = {key: value for key, value in self.figures.items() if key not in LABEL_METRICS}
-        labels = pl.DataFrame(self._columns((LLM_LABELS, HUMAN_LABELS)))
+        labels = pl.DataFrame(self._columns(LABELS))
         return replace(self, figures=figures | label_metrics(labels))
 
     def _columns(self, names: Iterable[str]) -> list[pl.Series]:
@@ -72,7 +104,7 @@ class Result:
         ]
 
     @cached_property
-    def settings(self) -> dict[str, str]:
+    def settings(self) -> dict[str, Any]:
         """What makes this a different row from another result of its model."""
         tuned = self.parameters.get("tuned", "").split()
         ignored = _INCIDENTAL | ({"seed", "preset"} if self.model in FLOORS else set())
@@ -130,10 +162,10 @@ class Study:
                 how="diagonal_relaxed",
             )
             for entry in self.entries
-            if entry.values("coherence_bert")
+            if entry.values(COHERENCE.key)
         }
 
-    def parameter(self, key: str) -> str | None:
+    def parameter(self, key: str) -> Any:
         return next((each.parameters[key] for each in self.results if key in each.parameters), None)
 
     def name_of(self, entry: Entry) -> str:
@@ -148,26 +180,28 @@ def describe_splits(splits: Sequence[int]) -> str:
 
 def studies(results: Iterable[Result]) -> list[Study]:
     """Of two results with the same settings and split, the later one stands."""
-    groups: dict[tuple[str | None, ...], list[Result]] = defaultdict(list)
+    groups: dict[tuple[object, ...], list[Result]] = defaultdict(list)
     for result in results:
-        groups[tuple(map(result.parameters.get, YARDSTICK))].append(result)
+        groups[result.comparable_by].append(result)
     found = []
     for own in groups.values():
         namesakes = [
             other[0].parameters for other in groups.values() if other[0].dataset == own[0].dataset
         ]
-        apart = _differences(own[0].parameters, namesakes, YARDSTICK)
+        apart = _differences(own[0].parameters, namesakes, SCORING_CONDITIONS)
         found.append(Study(title_of(own) + (f" ({apart})" if apart else ""), _entries(own)))
     return found
 
 
 def title_of(results: Sequence[Result]) -> str:
-    def distinct(key: str) -> list[str]:
+    def distinct(key: str) -> list[Any]:
         return list(
             dict.fromkeys(each.parameters[key] for each in results if key in each.parameters)
         )
 
-    title = results[0].dataset + " (synthetic data)" * ("True" in distinct("synthetic_data"))
+    title = results[0].dataset
+    if any(distinct("synthetic_data")):
+        title += " (synthetic data)"
     title += f", preset {' and '.join(distinct('preset'))}"
     if overrides := [each for each in distinct("overrides") if each]:
         title += f"{', some' * (len(distinct('overrides')) > 1)} with {'; '.join(overrides)}"
@@ -189,7 +223,7 @@ def _entries(results: Sequence[Result]) -> list[Entry]:
 
 
 def _differences(
-    own: Mapping[str, str], all_of_them: Sequence[Mapping[str, str]], keys: Iterable[str]
+    own: Mapping[str, Any], all_of_them: Sequence[Mapping[str, Any]], keys: Iterable[str]
 ) -> str:
-    differing = [key for key in keys if len({each.get(key) for each in all_of_them}) > 1]
+    differing = [key for key in keys if any(each.get(key) != own.get(key) for each in all_of_them)]
     return ", ".join(f"{key}={own.get(key)}" for key in differing)

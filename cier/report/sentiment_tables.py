@@ -138,7 +138,7 @@ def _recommenders(study: Study, prefix: str) -> Table:
         rows.append(row)
     header = [*(METRICS[key].label for key in RANKING), "Avg. imp. %"]
     if prefix:
-        setting = study.parameter("als.published")
+        setting = tuple(study.parameter("als.published"))
         note = f"Rank and regularisation {setting}; no item is left out as seen."
     else:
         header += [METRICS["rmse"].label, "Rank, reg."]

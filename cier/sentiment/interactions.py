@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -43,7 +44,7 @@ class Interactions:
     table: pl.DataFrame
     dropped: Mapping[str, int]
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.table.write_csv().encode()).hexdigest()
 

@@ -34,7 +34,7 @@ class Position:
     # The generator of the rows' order, the curriculum and the smoothing: at the epoch's start,
     # and now.
     random: list[Tensor] = field(default_factory=list)
-    setbacks: int = 0
+    epochs_without_improvement: int = 0
     best_loss: float = math.inf
     best_epoch: int = 0
     best_weights: Tensors = field(default_factory=dict)
@@ -93,8 +93,8 @@ def fit(
             at.best_loss, at.best_epoch = curves["validation_loss"], epoch
             at.best_weights = copies_of(trained_weights(model))
         else:
-            at.setbacks += 1
-            if at.setbacks == config.patience:
+            at.epochs_without_improvement += 1
+            if at.epochs_without_improvement == config.patience:
                 break
             at.learning_rates = [rate * config.setback_decay for rate in at.learning_rates]
 

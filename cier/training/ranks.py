@@ -14,12 +14,12 @@ _T = TypeVar("_T")
 
 def join(
     device: str,
-    meeting: Path | None = None,
+    rendezvous: Path | None = None,
     number: int = 0,
     size: int = 1,
     on_machine: int | None = None,
 ) -> None:
-    """For as long as this process lasts. `meeting` is a new file that every rank can reach.
+    """For as long as this process lasts. `rendezvous` is a new file that every rank can reach.
 
     Ranks talk over loopback, unless `on_machine` numbers this one among those of its machine.
     """
@@ -31,7 +31,7 @@ def join(
         torch.cuda.set_device(on_machine)
     # Not the default store, which listens on every network interface.
     stores: Any = distributed
-    store = stores.FileStore(str(meeting), size) if meeting else stores.HashStore()
+    store = stores.FileStore(str(rendezvous), size) if rendezvous else stores.HashStore()
     backend = "nccl" if device == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=number, world_size=size)
 

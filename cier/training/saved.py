@@ -1,9 +1,11 @@
 """A trained model with the IDs that it knows, and the folder that stores it."""
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,6 +16,7 @@ from cier.files import read_manifest, read_text, staged, write_json
 from cier.inference import predict
 from cier.models import model_class
 from cier.models.base import UNSEEN, Dimensions, ModelConfig, Pairs, Recommender
+from cier.pretrained import pretrained_parts
 from cier.progress import Listener, ignore
 from cier.training.runtime import Runtime
 
@@ -54,14 +57,20 @@ class TrainedModel:
         self.model.prepare_inference()
         return predict(self.model, self.ids.pairs(user_ids, item_ids), listener)
 
-    def save(self, folder: Path) -> None:
-        """Only what was learnt; a frozen backbone is loaded again by its name."""
+    def save(self, folder: Path, final_place: Path | None = None) -> None:
+        """Only what was learnt; a frozen backbone is loaded again by its name.
+
+        `final_place` is what the folder will be renamed to, if it will.
+        """
         manifest = {
             "format_version": FORMAT_VERSION,
             "model": self.name,
             "precision": self.precision,
             "config": self.model.config.model_dump() | self.model.provenance(),
             "dimensions": self.model.dimensions.model_dump(),
+            **_relative_paths(
+                self.model.config, self.model.dimensions.tokenizer, final_place or folder
+            ),
         }
         ids = {"users": list(self.ids.users), "items": list(self.ids.items)}
         facts = {
@@ -77,10 +86,7 @@ class TrainedModel:
             self.model.save_weights(temporary)
 
     @classmethod
-    def open(
-        cls, folder: Path | str, runtime: Runtime | None = None, like: ModelConfig | None = None
-    ) -> "TrainedModel":
-        """`like` gives the settings that leave the weights alone, in place of the saved ones."""
+    def open(cls, folder: Path | str, runtime: Runtime | None = None) -> "TrainedModel":
         folder, runtime = Path(folder), runtime or Runtime()
         if not (folder / "model.json").is_file():
             raise UserError(f"{folder} is not a saved model: it has no model.json.")
@@ -90,9 +96,8 @@ class TrainedModel:
             # In bf16 it would word a third of its sentences otherwise than its run did.
             runtime = runtime.model_copy(update={"precision": precision})
         runtime, kind = runtime.resolved(), model_class(manifest["model"])
-        changes = like.model_dump(include=like.inference_only) if like else {}
-        config = type(kind.presets["paper"]).model_validate(manifest["config"] | changes)
-        dimensions = Dimensions.model_validate(manifest["dimensions"])
+        config = type(kind.presets["paper"]).model_validate(_found(manifest, "config", folder))
+        dimensions = Dimensions.model_validate(_found(manifest, "dimensions", folder))
         facts = load_file(folder / _FACTS) if (folder / _FACTS).exists() else {}
         model = kind(config, dimensions, facts, runtime.dtype)
         model.load_weights(folder)
@@ -103,3 +108,31 @@ class TrainedModel:
             KnownIds(ids["users"], ids["items"]),
             precision,
         )
+
+
+def rename_saved(folder: Path, name: str, config: ModelConfig, tokenizer: str) -> None:
+    """Give a saved model another name, and other settings that leave its weights as they are."""
+    manifest = json.loads(read_text(folder / "model.json"))
+    pinned = {key: value for key, value in manifest["config"].items() if key.endswith("_revision")}
+    manifest["dimensions"]["tokenizer"] = tokenizer
+    manifest |= {"model": name, "config": config.model_dump() | pinned}
+    write_json(folder / "model.json", manifest | _relative_paths(config, tokenizer, folder))
+
+
+def _relative_paths(config: ModelConfig, tokenizer: str, folder: Path) -> dict[str, Any]:
+    """For when a project that holds both a model and its backbone has been moved."""
+    local = filter(os.path.isabs, [tokenizer, *(name for name, _ in pretrained_parts(config))])
+    return {"relative_paths": {path: os.path.relpath(path, folder) for path in local}}
+
+
+def _found(manifest: dict[str, Any], section: str, folder: Path) -> dict[str, Any]:
+    """The section's settings, with each pretrained model's folder where it is now."""
+    moved = {
+        path: str((folder / relative).resolve())
+        for path, relative in manifest.get("relative_paths", {}).items()
+        if not Path(path).exists() and (folder / relative).is_dir()
+    }
+    return {
+        key: moved.get(value, value) if isinstance(value, str) else value
+        for key, value in manifest[section].items()
+    }

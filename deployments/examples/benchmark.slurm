@@ -28,7 +28,7 @@ done
 
 scheduler="tls://$(hostname):8786"
 dask scheduler --host "$scheduler" --no-dashboard --dashboard-address 127.0.0.1:0 &
-srun dask worker "$scheduler" --nthreads 1 --memory-limit 0 \
+srun dask worker "$scheduler" --nthreads 1 \
     --no-dashboard --dashboard-address 127.0.0.1:0 &
 python -c "import sys, distributed; distributed.Client(sys.argv[1]).wait_for_workers(1)" "$scheduler"
 

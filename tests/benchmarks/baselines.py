@@ -6,9 +6,9 @@ from functools import partial
 import torch
 
 from cier.inference import predict
-from cier.job import examples
+from cier.settings.presets import deepspeed_settings
 from cier.training.engines import TorchEngine, open_engine
-from deployments.presets import deepspeed_settings
+from cier.training.fitting import examples
 from tests.benchmarks.cier_model import fast_step
 from tests.benchmarks.timing import compare, saved, show
 from tests.plain_baselines import plainly

@@ -12,13 +12,13 @@ import torch
 from cier.backbone.attention import attention_kernel
 from cier.decoding import greedy_decode
 from cier.inference import rate
-from cier.job import examples
 from cier.models.base import Dimensions, Pairs, joint_loss
 from cier.models.cier import Cier, CierConfig
 from cier.report.published import DATASETS
+from cier.settings.presets import deepspeed_settings
 from cier.training.engines import open_engine
+from cier.training.fitting import examples
 from cier.training.saved import KnownIds
-from deployments.presets import deepspeed_settings
 from tests.benchmarks.timing import compare, saved, show, timed
 from tests.plain_cier import PlainCier
 

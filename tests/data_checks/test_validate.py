@@ -5,7 +5,7 @@ import pytest
 
 from cier.data.dataset import split_part
 from cier.data.sample import synthetic_sample
-from data_checks.validate import validate
+from cier_checks.validate import validate
 
 SAMPLE = synthetic_sample()
 

@@ -6,30 +6,29 @@ from unittest.mock import patch
 
 import pytest
 
-from deployments.services import temporary_prefect_server
-from flows.cli import main
+from cier_flows.cli import main
+from cier_flows.stack.prefect_client import talking_to, temporary_server
 from tests.flows.runs import Benchmark
 from tests.support import clean_environment
 
 
 @pytest.fixture(scope="session")
-def prefect_api(tmp_path_factory):
-    """One real server for the tests that are not about starting one."""
+def prefect_server(tmp_path_factory):
+    """The variables that lead to one real server, for tests that are not about starting one."""
     home = {"CIER_HOME": str(tmp_path_factory.mktemp("server"))}
-    with patch.dict(os.environ, home), temporary_prefect_server() as api:
-        return api
+    with patch.dict(os.environ, home), temporary_server() as variables:
+        return variables
 
 
 @pytest.fixture(scope="session")
-def cier(prefect_api):
+def cier(prefect_server):
     """The command in this process, which has already paid the ten seconds of imports."""
-    from prefect.settings import PREFECT_API_URL, temporary_settings
 
     def run(*arguments, cwd, **variables):
         with (
             patch.dict(os.environ, clean_environment(**variables), clear=True),
             chdir(cwd),
-            temporary_settings({PREFECT_API_URL: prefect_api}),
+            talking_to(prefect_server),
             redirect_stdout(io.StringIO()) as printed,
             redirect_stderr(io.StringIO()) as said,
         ):

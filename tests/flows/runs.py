@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
+import httpx
 import psutil
 
 from cier.data.sample import synthetic_sample
@@ -73,7 +74,7 @@ class Benchmark:
         """The runs of CIER, once nothing is unfinished."""
         runs = mlflow_runs(self.home)[1]
         assert [run.info.run_name for run in runs if run.info.status == "RUNNING"] == []
-        assert list((self.home / "checkpoints").iterdir()) == []
+        assert list(self.home.glob("checkpoints/*")) == []
         return [run for run in runs if run.data.params.get("model") == "cier"]
 
 
@@ -95,3 +96,24 @@ def results_of(command):
 
 def listening_addresses(processes):
     return {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"}
+
+
+def stages_run(prefect_server, mlflow_run):
+    """The stages of that run's flow that Prefect did not take from its cache, as "stage model"."""
+    flow_run = {"id": {"any_": [mlflow_run.data.tags["prefect_flow_run_id"]]}}
+
+    def tasks():
+        found = httpx.post(
+            f"{prefect_server['PREFECT_API_URL']}/task_runs/filter",
+            json={"flow_runs": flow_run},
+            auth=tuple(prefect_server["PREFECT_API_AUTH_STRING"].split(":")),
+        ).json()
+        # The server records them a little later.
+        has_ended = all(task["state_type"] == "COMPLETED" for task in found)
+        return found if has_ended and "report" in (task["name"] for task in found) else None
+
+    return {
+        task["name"].partition(" · ")[0]
+        for task in wait_until(tasks)
+        if task["state_name"] != "Cached" and task["name"].startswith(("train", "infer", "score"))
+    }

@@ -1,6 +1,7 @@
 """`cier benchmark` as a user runs it: no server, and a real MLflow store and DeepSpeed engine."""
 
 import json
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -12,10 +13,11 @@ from cier.metrics.catalogue import PREDICTION_METRICS
 from cier.models import default_models
 from cier.models.cier import Cier
 from cier.training.saved import TrainedModel
-from flows.cli import main
-from flows.finished import jobs_of
-from flows.querying import open_model
-from flows.tracking import Tracker
+from cier_flows.cli import main
+from cier_flows.querying import open_model
+from cier_flows.tracking.finished import jobs_of
+from cier_flows.tracking.store import Tracker
+from tests.flows.runs import stages_run
 from tests.llm_server import completion, scripted_server
 from tests.support import (
     mlflow_runs,
@@ -133,10 +135,30 @@ def test_cier_logs_its_curves_and_cier_m_reuses_its_weights(finished, folder):
     }
     assert steps == {"train_loss": [1, 2, 3, 4, 5, 6], "validation_rating_loss": [3, 6]}
     assert masked.data.params["weights_from"] == cier.info.run_id
-    assert "train_loss" not in masked.data.metrics
+    assert len(client.get_metric_history(masked.info.run_id, "train_loss")) == 6
 
 
-def test_report_rebuilds_from_mlflow_alone_and_adds_anyones_row(cier, finished, folder, tmp_path):
+def test_runs_are_told_apart_in_mlflows_list(finished, folder):
+    parent, *children = mlflow_runs(folder / ".cier")[1][: 1 + len(default_models())]
+    assert parent.info.run_name == "benchmark · hotels · smoke · seed 3"
+    assert parent.data.params["splits"] == "[1]"
+    note = parent.data.tags["mlflow.note.content"]
+    assert f"/runs/flow-run/{parent.data.tags['prefect_flow_run_id']})" in note
+    assert "| cier-plus |" in note
+    assert [run.info.run_name for run in children] == [
+        f"{model} · seed 3 · split 1 · hotels" for model in default_models()
+    ]
+    assert {run.inputs.dataset_inputs[0].dataset.name for run in [parent, *children]} == {"hotels"}
+
+
+def test_every_model_is_stored_once(finished, folder):
+    adapters = list((folder / ".cier").rglob("adapter_model.safetensors"))
+    owners = {by_model(finished)[name]["run_id"] for name in ("cier", "cier-m", "cier-plus")}
+    assert sorted(path.parents[2].name for path in adapters) == sorted(owners)
+    assert len({path.stat().st_ino for path in adapters}) == 2
+
+
+def test_report_rebuilds_in_another_home_and_adds_anyones_row(cier, finished, folder, tmp_path):
     home, ours = folder / ".cier", by_model(finished)["peter"]
     theirs = pl.read_parquet(home / "runs" / ours["run_id"] / "predictions.parquet")
     theirs.reverse()["user", "item", "predicted_rating", "explanation"].write_csv(
@@ -297,20 +319,26 @@ def test_all_three_judges_fill_table_5(cier, finished, folder, llm, tmp_path):
     assert {("Sentiment rule", "ann"), ("Calibrated judge", "ann")} <= set(kappas)
 
 
-def test_another_benchmark_runs_only_the_jobs_that_differ(cier, finished, folder, monkeypatch):
-    """After the tests above, since it becomes the latest benchmark."""
+def test_another_benchmark_runs_only_what_differs(cier, finished, folder, prefect_server):
+    """After the tests above, since it becomes the latest benchmark and deletes the first."""
     options = ["--seed=3", "--set=lora_rank=2", "--set=cier-m.inference_batch_size=5", "--json"]
     done = cier(*SMOKE, "hotels", "--models=cier-m,nrt,cier", *options, cwd=folder)
     assert done.returncode == 0, done.stderr
     before, after = by_model(finished), by_model(done)
-    assert {name: after[name]["run_id"] == before[name]["run_id"] for name in after} == {
-        "nrt": True,
-        "cier": True,
-        "cier-m": False,
-    }
-    masked = mlflow_runs(folder / ".cier")[0].get_run(after["cier-m"]["run_id"]).data
-    assert masked.params["weights_from"] == before["cier"]["run_id"]
-    monkeypatch.setenv("CIER_HOME", str(folder / ".cier"))
-    latest = jobs_of(Tracker(), []).results
-    assert [job.model for job in latest] == ["biases", "item-sentence", "cier-m", "nrt", "cier"]
-    assert len({job.parameters["overrides"] for job in latest}) == 1
+    client, runs = mlflow_runs(folder / ".cier")
+    assert stages_run(prefect_server, runs[-1]) - {"score cier-m"} == {"infer cier-m"}
+    for name, trainer in {"cier-m": "cier", "nrt": "nrt", "cier": "cier"}.items():
+        logged = client.get_run(after[name]["run_id"]).data
+        assert logged.params["weights_from"] == before[trainer]["run_id"]
+        assert len(client.get_metric_history(after[name]["run_id"], "train_loss")) > 1
+    assert after["nrt"]["metrics"].items() > before["nrt"]["metrics"].items()
+    assert {"coherence_llm", "coherence_human"} < set(after["nrt"]["metrics"])
+
+    for run in runs[: 1 + len(before)]:
+        client.delete_run(run.info.run_id)
+        shutil.rmtree(folder / ".cier" / "runs" / run.info.run_id)  # as `mlflow gc` does
+    rebuilt = by_model(cier("report", "--json", cwd=folder))
+    assert list(rebuilt) == ["biases", "item-sentence", "cier-m", "nrt", "cier"]
+    assert rebuilt["cier"] == after["cier"]
+    done = cier(*SMOKE, "hotels", "--models=cier", *options[:2], cwd=folder)
+    assert "3 of 3 jobs were finished by earlier runs" in done.stderr

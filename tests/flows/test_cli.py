@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,7 +8,7 @@ import polars as pl
 import pytest
 
 from cier.data.sample import synthetic_sample
-from flows.cli import main
+from cier_flows.cli import app, main
 from tests.llm_server import completion, scripted_server
 from tests.support import write_published
 
@@ -103,5 +104,56 @@ def test_a_mistake_is_reported_before_anything_starts(
 
 
 def test_help_imports_nothing_slow():
-    code = "import sys, flows.cli; print({'torch', 'polars', 'prefect', 'rich'} & set(sys.modules))"
+    code = "import sys, cier_flows.cli; print({'torch', 'polars', 'prefect', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def parsed(line):
+    command, given, _ = app.parse_args(shlex.split(line), exit_on_error=False, print_error=False)
+    given.apply_defaults()
+    return given.arguments
+
+
+def test_options_are_read_as_people_type_them():
+    given = parsed("ablate a --splits '1, 2' b --set x=1,2 --set=y=z=3 --preset SMOKE --models=p,q")
+    assert (given["datasets"], given["splits"], given["models"]) == (("a", "b"), [1, 2], ["p", "q"])
+    assert (given["training"].overrides, given["training"].preset) == (
+        {"x": "1,2", "y": "z=3"},
+        "smoke",
+    )
+    given = parsed("prepare a.csv --scale -2,2 --columns 'user=Last, first,item=B' --out d")
+    assert given["reading"].scale == (-2, 2)
+    assert given["reading"].columns == {"user": "Last, first", "item": "B"}
+    assert parsed("prepare a --fill-ratings --out d")["fill_ratings"] == []
+    assert parsed("prepare a --out d --fill-ratings sent-bert")["fill_ratings"] == ["sent-bert"]
+    for user in ("-3s52C4z", "--Ab_c9", "007", "none", "[1]", "-h5"):
+        assert parsed(f"explain --user {user} --item {user}")["user"] == user
+    assert parsed("grid --try a=1,2 --try a=3")["tried"] == [("a", "1,2"), ("a", "3")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("benchmrk", "benchmark"),
+        ("benchmark --splits a", "such as 1,2"),
+        ("benchmark --set epochs", "KEY=VALUE"),
+        ("benchmark --preset huge", "smoke"),
+        ("benchmark --sed 1", "--sed"),
+        ("recommend", "--user"),
+        ("recommend --user a --users b.csv", "--users"),
+        ("recommend --user a --top 0", "--top"),
+        ("prepare a.csv", "--out"),
+        ("annotate import", "SHEETS"),
+        ("annotate", "export"),
+        ("", "benchmark"),
+    ],
+)
+def test_wrong_arguments_end_with_status_2(line, message, capsys):
+    assert main(line.split()) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [name for name in app if not name.startswith("-")])
+def test_every_command_has_help(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert f"cier {command}" in capsys.readouterr().out

@@ -7,7 +7,7 @@ import pytest
 
 from cier.data.sample import synthetic_sample
 from cier.models import ablations
-from deployments.addresses import free_port
+from cier_flows.addresses import free_port
 from tests.support import mlflow_runs, run_command, write_published
 
 DATASET = synthetic_sample(records=100, users=12, items=10)
@@ -30,6 +30,7 @@ def test_one_failed_ablation_leaves_the_others_and_fails_the_run(cier, backbones
     runs = mlflow_runs(tmp_path / ".cier")[1]
     unfinished = [run.data.params.get("model") for run in runs if run.info.status != "FINISHED"]
     assert unfinished == [None, "cier-no-rs"]
+    assert runs[0].info.run_name.startswith("ablations · ")
 
 
 def test_bad_data_stops_the_run_before_training(cier, tmp_path):

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from deployments.addresses import answers, free_port
-from deployments.tether import tethered
+from cier.processes.tether import tethered
+from cier_flows.addresses import answers, free_port
 from tests.flows.runs import Benchmark, listening_addresses, results_of, wait_until
 from tests.support import mlflow_runs
 
@@ -33,8 +33,9 @@ def expected(unbroken):
 
 def test_two_benchmarks_at_once_do_each_job_once(unbroken):
     benchmark, (first, second) = unbroken
-    assert first == second
-    assert [job.info.run_id for job in benchmark.jobs()] == [first[0]["run_id"]]
+    assert first[0]["metrics"] == second[0]["metrics"]
+    jobs = {job.data.params.get("weights_from"): job.info.run_id for job in benchmark.jobs()}
+    assert set(jobs) == {None, jobs[None]}
     benchmark.assert_no_process_is_left()
 
 
@@ -42,7 +43,7 @@ def kill(benchmark, command, victim):
     if victim == "group":
         with suppress(ProcessLookupError):
             os.killpg(command.pid, signal.SIGKILL)
-    for trainer in benchmark.processes("flows.trainer") * (victim == "trainer"):
+    for trainer in benchmark.processes("cier.processes.stage_process") * (victim == "trainer"):
         with suppress(psutil.NoSuchProcess):
             trainer.kill()
     said = command.communicate(timeout=300)[1]
@@ -50,18 +51,18 @@ def kill(benchmark, command, victim):
     return said
 
 
-def finished_jobs(home):
-    runs = mlflow_runs(home)[1]
-    return {
-        r.info.run_id for r in runs if r.info.status == "FINISHED" and "job_key" in r.data.params
-    }
+def trained_jobs(home):
+    """The finished jobs that took no other's weights."""
+    finished = [run for run in mlflow_runs(home)[1] if run.info.status == "FINISHED"]
+    jobs = [run for run in finished if "model" in run.data.params]
+    return {job.info.run_id for job in jobs if "weights_from" not in job.data.params}
 
 
-def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_api):
+def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_server):
     chance = random.Random(0)
     for victim in ("trainer", "ctrl-c", "group"):
         # Ctrl-C must also leave the command's own server up for long enough.
-        server = {} if victim == "ctrl-c" else {"PREFECT_API_URL": prefect_api}
+        server = {} if victim == "ctrl-c" else prefect_server
         with benchmark.started(**server) as command:
             benchmark.wait_for_checkpoint(command)
             time.sleep(chance.uniform(0, 0.2))
@@ -74,11 +75,11 @@ def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_api):
         assert ("memory ran out" in said) == (victim == "trainer")
         statuses = [run.info.status for run in mlflow_runs(benchmark.home)[1]]
         assert statuses.count("RUNNING") == 2 * (victim == "group")
-    floors = finished_jobs(benchmark.home)
+    floors = trained_jobs(benchmark.home)
 
     [result] = benchmark.run()
     assert result["metrics"] == expected
-    assert finished_jobs(benchmark.home) == {*floors, result["run_id"]}
+    assert trained_jobs(benchmark.home) == {*floors, result["run_id"]}
     assert len(floors) == 2
     jobs = benchmark.jobs()
     assert [job.info.status for job in jobs] == ["FAILED", "KILLED", "KILLED", "FINISHED"]
@@ -112,12 +113,12 @@ def test_a_kill_at_any_moment(benchmark, expected, seed):
         time.sleep(random.Random(seed).uniform(0, seconds))
         kill(benchmark, command, "trainer" if seed % 4 == 3 else "group")
     has_jobs = any((benchmark.home / "runs").glob("*"))
-    finished = finished_jobs(benchmark.home) if has_jobs else set()
+    finished = trained_jobs(benchmark.home) if has_jobs else set()
     print(f"killed with {len(finished)} jobs finished")
     [result] = benchmark.run()
     assert result["metrics"] == expected
-    assert finished <= finished_jobs(benchmark.home)
-    assert len(finished_jobs(benchmark.home)) == 3
+    jobs = [run.data.params for run in mlflow_runs(benchmark.home)[1][-3:]]
+    assert finished <= {job.get("weights_from") for job in jobs}
     assert benchmark.jobs()[-1].info.run_id == result["run_id"]
 
 
@@ -142,7 +143,7 @@ def test_a_full_disk(benchmark, small_disk, expected):
     with benchmark.started() as command:
         benchmark.wait_for_checkpoint(command, small_disk)
         with filler.open("wb", buffering=0) as file:
-            while command.poll() is None and benchmark.processes("flows.trainer"):
+            while command.poll() is None and benchmark.processes("cier.processes.stage_process"):
                 with suppress(OSError):
                     file.write(bytes(200 * 2**20))
                 time.sleep(0.01)
@@ -159,12 +160,11 @@ def test_a_full_disk(benchmark, small_disk, expected):
 
 
 def test_the_tracking_server_goes_away_and_its_password_stays_secret(
-    benchmark, expected, tmp_path, prefect_api
+    benchmark, expected, tmp_path, prefect_server
 ):
     port, store = free_port(), benchmark.home / "mlflow"
     store.mkdir(parents=True)
-    benchmark.environment |= {
-        "PREFECT_API_URL": prefect_api,
+    benchmark.environment |= prefect_server | {
         "MLFLOW_TRACKING_URI": f"http://me:hunter2@127.0.0.1:{port}",
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # so that a short outage outlasts MLflow's own
     }
@@ -174,8 +174,7 @@ def test_the_tracking_server_goes_away_and_its_password_stays_secret(
         arguments += [f"--backend-store-uri=sqlite:///{store}/mlflow.db"]
         arguments += [f"--artifacts-destination={store}/artifacts"]
         environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        log = stack.enter_context((tmp_path / "server.log").open("a"))
-        server = stack.enter_context(tethered(arguments, log, env=environment))
+        server = stack.enter_context(tethered(arguments, tmp_path / "server.log", env=environment))
         wait_until(lambda: answers(f"http://127.0.0.1:{port}"), server)
         return server
 
@@ -194,3 +193,13 @@ def test_the_tracking_server_goes_away_and_its_password_stays_secret(
     assert len(curve) == 150
     files = filter(Path.is_file, benchmark.home.rglob("*"))
     assert [path for path in files if b"hunter2" in path.read_bytes()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("option", "resumes"), [("--set=accumulation_steps=2", 1), ("--fresh", 0)])
+def test_a_checkpoint_outlasts_a_change_of_accumulation_but_not_fresh(benchmark, option, resumes):
+    with benchmark.started() as command:
+        benchmark.wait_for_checkpoint(command)
+        kill(benchmark, command, "trainer")
+    benchmark.run(option)
+    assert ("resumed_at_step" in benchmark.jobs()[-1].data.metrics) == resumes

@@ -19,6 +19,7 @@ def test_the_grid_chooses_on_validation_and_tests_only_its_choice(cier, tmp_path
     [result] = json.loads(done.stdout)
 
     runs = mlflow_runs(tmp_path / ".cier")[1]
+    assert runs[0].info.run_name.startswith("grid of svdpp · ")
     *tried, tested = [run for run in runs if run.data.params.get("model") == "svdpp"]
     assert len({run.data.metrics["validation_rmse"] for run in tried}) == 4
     assert not any({"rmse", "test_rows"} & set(run.data.metrics) for run in tried)

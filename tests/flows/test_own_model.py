@@ -15,7 +15,7 @@ from tests.support import run_command
 PAGE = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text()
 
 
-def test_the_page_adds_a_model_from_another_package(tmp_path, prefect_api):
+def test_the_page_adds_a_model_from_another_package(tmp_path, prefect_server):
     assert len(PAGE.splitlines()) < 60
     *files, commands = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
     (tmp_path / "my-model").mkdir()
@@ -32,7 +32,7 @@ def test_the_page_adds_a_model_from_another_package(tmp_path, prefect_api):
         "--json",
         cwd=tmp_path,
         PYTHONPATH=site,
-        PREFECT_API_URL=prefect_api,
+        **prefect_server,
     )
     assert done.returncode == 0, done.stderr
 

@@ -11,9 +11,9 @@ from cier.data.sample import synthetic_sample
 from cier.errors import UserError
 from cier.report.build import build_report
 from cier.sentiment import ROWS
-from flows.finished import jobs_of
-from flows.study_plan import make_filler, make_study_plan
-from flows.tracking import Tracker
+from cier.settings.study import make_filler, make_study_plan
+from cier_flows.tracking.finished import jobs_of
+from cier_flows.tracking.store import Tracker
 from tests.support import mlflow_runs
 
 
@@ -63,7 +63,7 @@ def test_the_study_runs_and_mlflow_has_its_tables(cier, encoders, tmp_path, monk
     assert table["MAP interval"][1] == pytest.approx(interval, rel=1e-4)
 
     monkeypatch.setenv("CIER_HOME", str(tmp_path / ".cier"))
-    rebuilt = build_report([], sentiment=jobs_of(Tracker(), [parent.info.run_id]).sentiment)
+    rebuilt = build_report(jobs_of(Tracker(), [parent.info.run_id]).results)
     assert rebuilt.brief_tables[1].as_frame()["MAP"].to_list() == pytest.approx(
         table["MAP"].to_list()
     )
@@ -75,7 +75,10 @@ def test_the_study_runs_and_mlflow_has_its_tables(cier, encoders, tmp_path, monk
         url = f"http://me:hunter2@127.0.0.1:{server.server_port}/a.csv"
         again = cier("sentiment-cf", url, *options, cwd=tmp_path)
         server.shutdown()
-    assert json.loads(again.stdout) == json.loads(done.stdout)
+    assert "12 of 12 jobs were finished by earlier runs" in again.stderr
+    assert [each["metrics"] for each in json.loads(again.stdout)] == [
+        each["metrics"] for each in results.values()
+    ]
     state = filter(Path.is_file, (tmp_path / ".cier").rglob("*"))
     assert not any(b"hunter2" in path.read_bytes() for path in state)
 

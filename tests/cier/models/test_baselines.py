@@ -23,7 +23,7 @@ from cier.training.loop import fit, validation_losses
 from cier.training.runtime import Runtime
 from cier.training.stages import fit_stages
 from tests.plain_baselines import plainly
-from tests.support import EXAMPLES, SMOLLM2, make_job
+from tests.support import EXAMPLES, SMOLLM2, inferred, make_job
 
 DIMENSIONS = Dimensions(users=4, items=3, max_tokens=20, tokenizer=SMOLLM2)
 TORCH = Runtime(engine="torch", device="cpu")
@@ -71,7 +71,7 @@ def test_svdpp_is_within_one_percent_of_surprise(data, tmp_path, request):
         config = model_class("svdpp").presets["paper"]
         job = make_job(tmp_path / str(seed), dataset, config, seed=seed, model="svdpp")
         job.train()
-        ours.append(score(read_predictions(job.infer().path))["rmse"])
+        ours.append(score(read_predictions(inferred(job)))["rmse"])
         fitted = SVDpp(random_state=seed).fit(training)
         errors = pl.Series([fitted.predict(user, item).est - rating for user, item, rating in test])
         theirs.append((errors**2).mean() ** 0.5)

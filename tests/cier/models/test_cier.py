@@ -19,7 +19,7 @@ from cier.models.cier import (
     soft_rating_embedding,
 )
 from cier.scoring import score
-from tests.support import EXAMPLES, make_job, tiny_cier, tiny_config
+from tests.support import EXAMPLES, inferred, make_job, tiny_cier, tiny_config
 
 
 def seeded(seed=0):
@@ -156,7 +156,7 @@ def learn(dataset, folder, backbone, epochs, **protocol):
     job.train()
     mean = dataset.part(1, "train")["rating"].mean()
     error_of_mean = dataset.part(1, "test").select(((pl.col("rating") - mean) ** 2).mean().sqrt())
-    return job, score(read_predictions(job.infer().path)), error_of_mean.item()
+    return job, score(read_predictions(inferred(job))), error_of_mean.item()
 
 
 def test_it_predicts_planted_ratings_far_better_than_their_mean(backbone, tmp_path):

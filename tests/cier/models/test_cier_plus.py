@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cier.data.sample import synthetic_sample
-from cier.job import examples
 from cier.layers.keywords import Keywords, keywords_of
 from cier.layers.shared_biases import fit_shared_biases
 from cier.models.base import UNSEEN, Dimensions, Examples, Pairs, joint_loss
 from cier.models.biases import Biases, BiasesConfig
 from cier.models.cier_plus import CierPlus, CierPlusConfig
+from cier.training.fitting import examples
 from cier.training.saved import KnownIds
 from tests.support import EXAMPLES
 

@@ -19,11 +19,11 @@ from cier.data.dataset import RECORD_COLUMNS
 from cier.data.predictions import read_predictions
 from cier.data.sample import synthetic_sample
 from cier.inference import predict
-from cier.job import examples
 from cier.models import PRESETS, model_class, model_names, variant
 from cier.models.base import Writer
 from cier.scoring import score
-from tests.support import make_job
+from cier.training.fitting import examples
+from tests.support import inferred, make_job
 
 NAMES = model_names()
 FEATURES = ["room", "bed", "staff", "pool"]
@@ -84,7 +84,7 @@ def trained(job_of):
     def train(name):
         job = job_of(name)
         job.train()
-        return job, job.infer().path
+        return job, inferred(job)
 
     return train
 
@@ -197,7 +197,7 @@ def test_test_rows_change_no_prediction(name, job_of):
     for data in (dataset, replace(dataset, records=altered)):
         job = job_of(name, data, engine="deepspeed", epochs=1)
         job.train()
-        tables.append(pl.read_parquet(job.infer().path))
+        tables.append(pl.read_parquet(inferred(job)))
     assert set(tables[1]["reference"]) == {"other words"}
     first, second = (table.drop("rating", "reference", "feature") for table in tables)
     assert_frame_equal(first, second, check_exact=True)

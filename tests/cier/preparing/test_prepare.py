@@ -14,7 +14,7 @@ from cier.data.sources import load_dataset
 from cier.errors import UserError
 from cier.preparing.cleaning import in_core, numbered
 from cier.preparing.splitting import TRAIN, random_parts
-from flows.cli import main
+from cier_flows.cli import main
 
 RECORDS = synthetic_sample(records=400, users=40, items=30).records
 

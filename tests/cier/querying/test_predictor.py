@@ -8,8 +8,8 @@ import cier
 from cier.data.sample import synthetic_sample
 from cier.errors import UserError
 from cier.models import model_class
-from flows.cli import main
-from tests.support import make_job, tiny_config
+from cier_flows.cli import main
+from tests.support import inferred, make_job, tiny_config
 
 DATASET = synthetic_sample(records=100, users=12, items=20)
 USER, ITEM = DATASET.part(1, "train").row(0)[:2]
@@ -34,7 +34,7 @@ def model(jobs):
 
 
 def test_answers_are_the_benchmarks_predictions(jobs, model):
-    table = pl.read_parquet(jobs["cier"].infer().path)
+    table = pl.read_parquet(inferred(jobs["cier"]))
     answers = model.explain_pairs(table["user"], table["item"])
     assert [answer.explanation for answer in answers] == table["explanation"].to_list()
     for answer, rating in zip(answers, table["predicted_rating"], strict=True):
@@ -85,7 +85,7 @@ def test_what_a_model_cannot_do_is_refused(jobs, model):
         cier.load(jobs["item-sentence"].folder).recommend(USER)
 
 
-def test_a_model_of_an_earlier_release_recommends_given_its_dataset(jobs, tmp_path):
+def test_a_model_shared_without_its_pairs_recommends_given_its_dataset(jobs, tmp_path):
     job = jobs["biases"]
     shutil.copytree(job.folder / "model", tmp_path / "old", ignore=lambda *_: ["seen.parquet"])
     with pytest.raises(UserError, match="--dataset"):

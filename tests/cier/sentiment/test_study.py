@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,12 +8,12 @@ import cier
 from cier.data.reviews import read_reviews
 from cier.data.sample import synthetic_sample
 from cier.data.sources import load_dataset
+from cier.jobs.study_job import StudyJob, dealt
 from cier.sentiment import ROWS
 from cier.sentiment.als import fit_als
 from cier.sentiment.classifier import ClassifierConfig, RatingClassifier
 from cier.sentiment.filling import Filler
 from cier.sentiment.interactions import Role, StudyProtocol, interactions_of, roles_of
-from cier.sentiment.job import ClassifierJob, dealt
 from cier.sentiment.recommenders import AlsConfig, Trial, recommend
 from cier.training.runtime import Runtime
 
@@ -55,13 +57,26 @@ def test_a_classifier_is_measured_on_hidden_rows_and_learns_from_kept_ones(
     interactions, encoders, read_by_classifier, tmp_path
 ):
     config = ClassifierConfig(backbone=encoders["bert"], epochs=1)
-    outcome = ClassifierJob(
-        interactions, config, PROTOCOL, Runtime(engine="torch"), 0, tmp_path
-    ).train()
-    rows, filled = dealt(interactions, PROTOCOL, 0), pl.read_parquet(outcome.path)
+    job = StudyJob(
+        dataset=interactions,
+        split=1,
+        model="sent-bert",
+        config=config,
+        protocol=PROTOCOL,
+        als=ALS,
+        runtime=Runtime(engine="torch"),
+        seed=0,
+        folder=tmp_path,
+    )
+    job.train()
+    rows = dealt(interactions, PROTOCOL, 0)
+    filled = pl.read_parquet(tmp_path / "model" / "filled.parquet")
     assert set(read_by_classifier) == set(rows.filter(pl.col("role") <= Role.VALIDATION)["reading"])
     assert rows[filled["row"]].equals(rows.filter(role=Role.HIDDEN))
-    assert outcome.measures["accuracy"] == (filled["rating"] == filled["predicted_rating"]).mean()
+    accuracy = (filled["rating"] == filled["predicted_rating"]).mean()
+    assert job.score().measures["accuracy"] == accuracy
+    other = replace(job, als=AlsConfig(rank=3))
+    assert [job.key(stage) == other.key(stage) for stage in job.stages] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["sparse", "mean-fill", "true-ratings", "sent-bert"])

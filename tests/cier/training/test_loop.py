@@ -7,10 +7,10 @@ import torch
 from cier.errors import UserError
 from cier.inference import predict
 from cier.models.base import Examples, joint_loss
+from cier.settings.presets import deepspeed_settings
 from cier.training.engines import open_engine
 from cier.training.loop import fit, validation_losses
 from cier.training.runtime import Runtime
-from deployments.presets import deepspeed_settings
 from tests.support import EXAMPLES, tiny_cier
 
 TORCH = Runtime(engine="torch", device="cpu")

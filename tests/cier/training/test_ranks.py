@@ -55,8 +55,10 @@ def saved_weights(folder):
 def test_two_ranks_give_the_weights_and_predictions_of_one(together, alone, case):
     ours, expected = together / case, alone(CASES[case][0])
     torch.testing.assert_close(saved_weights(ours), saved_weights(expected), atol=5e-5, rtol=0)
-    table = pl.read_parquet(ours / "predictions.parquet")
-    assert_frame_equal(table, pl.read_parquet(expected / "predictions.parquet"), abs_tol=1e-4)
+    table = pl.read_parquet(ours / "inference" / "predictions.parquet")
+    assert_frame_equal(
+        table, pl.read_parquet(expected / "inference" / "predictions.parquet"), abs_tol=1e-4
+    )
 
     ratings, _ = TrainedModel.open(ours / "model", Runtime(precision="fp32")).predict(
         table["user"], table["item"]

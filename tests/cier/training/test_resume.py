@@ -39,7 +39,7 @@ def make(backbones, tmp_path):
 def trained(job):
     reports = []
     outcome = job.train(reports.append)
-    weights = {path.name: load_file(path) for path in outcome.path.rglob("*.safetensors")}
+    weights = {path.name: load_file(path) for path in job.folder.rglob("*.safetensors")}
     return weights, [(each.step, each.curves) for each in reports if each.curves], outcome.measures
 
 

@@ -47,7 +47,7 @@ def job_of(model, backbone, folder):
 
 
 def _as_rank(rank, backbone, folder):
-    ranks.join("cpu", folder / "meeting", rank, 2)
+    ranks.join("cpu", folder / "rendezvous", rank, 2)
     for name, (model, settings) in CASES.items():
         runtime = Runtime(device="cpu", precision="fp32", checkpoint_seconds=0, **settings)
         job = job_of(model, backbone, folder / f"{name} {rank}")

@@ -1,0 +1,1 @@
+"""A job, its stages, and what the result of each depends on."""

@@ -1,0 +1,137 @@
+"""One model on one split of one dataset: train it, write its predictions, and score them.
+
+Where several ranks share a stage, each makes the same call, and the first writes the files.
+"""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from cier.coherence import calibrated
+from cier.data.dataset import Dataset, Part
+from cier.data.predictions import PREDICTIONS
+from cier.files import staged
+from cier.jobs.base import BaseJob, unpinned
+from cier.jobs.judging import judge_and_score
+from cier.jobs.keys import code_key, digest, pretrained_key, settings_key
+from cier.jobs.outcome import Outcome, Stage
+from cier.jobs.predicting import predict_rows
+from cier.jobs.rows import part_keys, part_rows
+from cier.metrics.cost import INFERENCE_RATE
+from cier.models import model_class, variant
+from cier.models.base import UNSEEN, ModelConfig, Trainable
+from cier.pretrained import loaded_revision
+from cier.progress import Listener, ignore
+from cier.protocol import Protocol
+from cier.training import ranks
+from cier.training.checkpoints import Checkpoints
+from cier.training.fitting import fit_model
+from cier.training.saved import SEEN, TrainedModel, rename_saved
+
+
+@dataclass(kw_only=True)
+class Job(BaseJob):
+    """`dataset` is a folder written by `Dataset.save`, whose data checks have passed."""
+
+    config: ModelConfig
+    protocol: Protocol
+    scored_part: Part = "test"
+    # Kept from `train` for `infer`, so that the backbone loads once.
+    _trained: TrainedModel | None = field(default=None, init=False, repr=False, compare=False)
+
+    def train(self, listener: Listener = ignore) -> Outcome:
+        dataset, runtime = Dataset.open(self.dataset), self.runtime.resolved()
+        self._trained, measures = fit_model(
+            self.model,
+            self.config,
+            part_rows(dataset, self.split, "train", self.protocol),
+            part_rows(dataset, self.split, "validation", self.protocol),
+            tokenizer=self.protocol.reference_tokenizer,
+            max_tokens=self.protocol.max_tokens,
+            seed=self.seed,
+            runtime=runtime,
+            deepspeed_settings=self.deepspeed_settings,
+            checkpoints=Checkpoints(self.checkpoints, runtime.checkpoint_seconds),
+            listener=listener,
+        )
+        if ranks.rank() == 0:
+            with staged(self.folder_of("train")) as temporary:
+                self._trained.save(temporary, final_place=self.folder_of("train"))
+                (temporary / SEEN).write_bytes(_seen_pairs(self.dataset))
+        parameters = self._training_parameters() | self._trained.model.provenance()
+        if not isinstance(self._trained.model, Trainable):
+            parameters |= {"engine": "none", "zero_stage": 0}
+        return Outcome(measures=measures, parameters=parameters)
+
+    def adopt(self, stage: Stage) -> None:
+        if stage != "train":
+            return
+        rename_saved(
+            self.folder_of("train"), self.model, self.config, self.protocol.reference_tokenizer
+        )
+        seen = self.folder_of("train") / SEEN
+        if seen.read_bytes() != _seen_pairs(self.dataset):
+            with staged(seen) as temporary:
+                temporary.write_bytes(_seen_pairs(self.dataset))
+
+    def infer(self, listener: Listener = ignore) -> Outcome:
+        trained = self._trained or TrainedModel.open(self.folder_of("train"), self.runtime)
+        protocol, part = self.protocol, self.scored_part
+        rows = part_rows(Dataset.open(self.dataset), self.split, part, protocol)
+        references = protocol.cut(rows["explanation"].to_list())
+        table, rate = predict_rows(
+            trained, rows, references, self.split, protocol.steerability_rows, listener
+        )
+        if ranks.rank() == 0:
+            with staged(self.folder_of("infer") / PREDICTIONS) as temporary:
+                table.write_parquet(temporary)
+        pairs = trained.ids.pairs(rows["user"], rows["item"])
+        unseen = int(((pairs.user_idx == UNSEEN) | (pairs.item_idx == UNSEEN)).sum())
+        counts = {f"{part}_rows": len(rows), f"unseen_{part}_rows": unseen}
+        return Outcome(measures=counts | {INFERENCE_RATE.key: rate})
+
+    def score(self, listener: Listener = ignore) -> Outcome:
+        path, out = self.folder_of("infer") / PREDICTIONS, self.folder_of("score")
+        device = self.runtime.resolved().device
+        metrics = judge_and_score(
+            path, out, self.protocol, self.dataset, self.split, listener, device
+        )
+        return Outcome(measures=metrics)
+
+    def key(self, stage: Stage) -> str:
+        protocol, module = self.protocol, model_class(self.model).__module__
+        if stage == "score":
+            judges = [protocol.judge, *[calibrated.MODEL] * protocol.calibrated_judge]
+            # Invented features are counted against every training row, whatever the cap.
+            uncapped = protocol.model_copy(update={"max_training_rows": None})
+            training = part_keys(self.dataset, self.split, uncapped)["train"]
+            code = code_key("cier.jobs.judging", without=["cier.data.dataset"])
+            return digest(code, list(map(pretrained_key, judges)), training)
+        rows = part_keys(self.dataset, self.split, protocol)
+        cut = pretrained_key(protocol.reference_tokenizer), protocol.max_tokens
+        if stage == "infer":
+            code = code_key("cier.jobs.predicting", module, without=["cier.data.predictions"])
+            asked = self.scored_part, rows[self.scored_part], self.split, protocol.steerability_rows
+            return digest(code, settings_key(self.config), cut, asked, self.runtime.precision)
+        code = code_key(
+            "cier.training.fitting", module, without=["cier.decoding", "cier.inference"]
+        )
+        settings = variant(self.model).model, settings_key(self.config, self.config.inference_only)
+        return digest(code, settings, cut, rows["train"], rows["validation"], self._training_key())
+
+    def parameters(self) -> dict[str, JsonValue]:
+        return (
+            unpinned(self.config)
+            | self.protocol.model_dump(mode="json")
+            | {"judge_revision": loaded_revision(self.protocol.judge)}
+            | {"scored_part": self.scored_part}
+        )
+
+
+@lru_cache(maxsize=1)  # a stored dataset never changes
+def _seen_pairs(dataset: Path) -> bytes:
+    Dataset.open(dataset).reviewed.write_parquet(file := BytesIO())
+    return file.getvalue()

@@ -1,0 +1,93 @@
+"""From a preset and the user's overrides to the settings of every job."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import call
+from typing import Any
+
+from cier.errors import UserError
+from cier.models import FLOORS, ablations, default_models, model_class, model_names, variant
+from cier.models.base import ModelConfig
+from cier.protocol import Protocol
+from cier.settings.overrides import described, overridden, prefixed, refuse_unknown
+from cier.settings.presets import PROTOCOLS, automatic_preset
+from cier.training.runtime import Runtime
+
+# Calls a function on the machine that will run the jobs, which may have a GPU where this has none.
+OnMachine = Callable[[Callable[[], Any]], Any]
+
+# Names that stand for several models.
+GROUPS = {"all": model_names, "ablations": ablations}
+
+
+@dataclass(frozen=True)
+class Plan:
+    preset: str
+    preset_reason: str
+    seed: int
+    overrides: dict[str, Any]
+    protocol: Protocol
+    runtime: Runtime
+    asked: list[str]
+    configs: dict[str, ModelConfig]  # by name: the floors and the models asked for
+
+    def parameters(self) -> dict[str, Any]:
+        return {"preset": self.preset, "seed": self.seed, "overrides": described(self.overrides)}
+
+
+def make_plan(
+    models: Sequence[str],
+    preset: str,
+    seed: int,
+    overrides: Mapping[str, Any],
+    on_machine: OnMachine = call,
+) -> Plan:
+    """A key is a shared setting, a setting of each model that has it, or `model.setting`."""
+    check_seed(seed)
+    runtime = overridden(Runtime(), overrides)
+    runtime, preset, reason = on_machine(partial(_for_this_machine, runtime, preset))
+    asked = _expanded(name.strip().lower() for name in models) or default_models()
+    configs = {name: model_class(name).presets[preset] for name in (*FLOORS, *asked)}
+
+    known = {*Runtime.model_fields, *Protocol.model_fields}
+    for name, config in configs.items():
+        free = set(type(config).model_fields) - set(variant(name).settings)
+        known.update(prefix + field for prefix in _prefixes(name) for field in free)
+    refuse_unknown(overrides, known)
+
+    def settings(name: str) -> dict[str, Any]:
+        return prefixed(overrides, _prefixes(name)) | dict(variant(name).settings)
+
+    return Plan(
+        preset,
+        reason,
+        seed,
+        dict(overrides),
+        overridden(PROTOCOLS[preset], overrides),
+        runtime,
+        asked,
+        {name: overridden(config, settings(name), name) for name, config in configs.items()},
+    )
+
+
+def _for_this_machine(runtime: Runtime, preset: str) -> tuple[Runtime, str, str]:
+    runtime = runtime.resolved()
+    return runtime, *(
+        automatic_preset(runtime.device) if preset == "auto" else (preset, "as asked")
+    )
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise UserError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
+
+
+def _expanded(names: Iterable[str]) -> list[str]:
+    groups = (GROUPS[name]() if name in GROUPS else [name] for name in names)
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _prefixes(name: str) -> tuple[str, ...]:
+    """From the weakest to the strongest. A variant takes its model's settings."""
+    return "", f"{variant(name).model}.", f"{name}."

@@ -1,0 +1,66 @@
+"""Failures that can be known before any job trains."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from pydantic import BaseModel
+
+from cier.coherence import calibrated
+from cier.errors import UserError
+from cier.models.adapted import AdaptedConfig
+from cier.pretrained import fetch_config, pretrained_parts
+from cier.protocol import Protocol
+from cier.training.runtime import Runtime
+
+
+def refusals(configs: Mapping[str, BaseModel], runtime: Runtime | None) -> dict[str, str]:
+    """Why each model that cannot run cannot. `runtime` is None if it runs on another machine.
+
+    This also brings the hub's current commit, which a job's key needs, into the cache.
+    """
+    found: dict[str, str] = {}
+    shapes: dict[tuple[str, str | None], dict[str, Any]] = {}
+    for model, config in configs.items():
+        try:
+            for part in pretrained_parts(config):
+                shapes[part] = shapes.get(part) or fetch_config(*part)
+                if runtime and isinstance(config, AdaptedConfig):
+                    _check_memory(part[0], shapes[part], config.backbone_layers, runtime)
+        except UserError as error:
+            found[model] = str(error)
+    return found
+
+
+def fetch_judges(protocol: Protocol) -> None:
+    """Bring the current commits of what every model is scored with. Raises if a judge is absent."""
+    if not Path(protocol.reference_tokenizer).is_dir():
+        with suppress(UserError):  # a tokenizer needs no model beside it
+            fetch_config(protocol.reference_tokenizer, None)
+    fetch_config(protocol.judge, None)
+    if protocol.calibrated_judge:
+        fetch_config(calibrated.MODEL, None)
+
+
+def _check_memory(
+    name: str, shape: Mapping[str, Any], layers: int | None, runtime: Runtime
+) -> None:
+    """By a lower bound of a Llama-style model's weights alone, so nothing that fits is refused."""
+    keys = "hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size"
+    width, inner, depth, words = (int(shape.get(key) or 0) for key in keys)
+    weights = min(depth, layers or depth) * width * (2 * width + 3 * inner) + words * width
+    needed, place, total = (
+        weights * runtime.dtype.itemsize,
+        "machine",
+        psutil.virtual_memory().total,
+    )
+    if runtime.device == "cuda":
+        place, total = "GPU", torch.cuda.get_device_properties(0).total_memory
+    if needed > total:
+        raise UserError(
+            f"The weights of '{name}' need over {needed / 1e9:.0f} GB in {runtime.precision}, and "
+            f"this {place} has {total / 1e9:.0f} GB. Choose --preset small or a smaller backbone."
+        )

@@ -1,1 +1,0 @@
-"""Presets, DeepSpeed settings and the local stack."""

@@ -1,0 +1,1 @@
+"""Prefect tasks and flows, MLflow logging, and the command line."""

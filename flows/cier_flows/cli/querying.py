@@ -1,0 +1,108 @@
+"""`cier explain` and `cier recommend`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+from cyclopts.validators import LimitedChoice
+
+from cier.display import say, show, showing_progress
+from cier.errors import UserError
+from cier.querying.answer import DEFAULT_TOP, Answer
+from cier_flows.cli.options import Count, Json, option
+from cier_flows.querying import open_model
+
+_Run = Annotated[
+    str | None, option("An MLflow run id or a saved model's folder. Default: the latest benchmark.")
+]
+_Id = Annotated[str | None, Parameter(allow_leading_hyphen=True)]  # as Yelp's have
+_WHOM = Group("Exactly one of", validator=LimitedChoice(1, 1))
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class _Query:
+    model: Annotated[str | None, option("Which of a benchmark's models. Default: cier.")] = None
+    out: Annotated[Path | None, option("Write the answers as .csv, .jsonl or .parquet.")] = None
+    as_json: Json = False
+
+    def deliver(self, answers: Sequence[Answer], content: object, table: Any) -> None:
+        from cier.querying.files import write_answers
+
+        if self.out:
+            write_answers(answers, self.out)
+            unknown = sum(answer.note is not None for answer in answers)
+            say(
+                f"Wrote {len(answers):,} answers to {self.out}; {unknown:,} have an unknown user "
+                "or item."
+            )
+        show([table] if answers and not self.out else [], content, self.as_json)
+
+
+def explain(
+    run: _Run = None,
+    /,
+    *,
+    user: _Id = None,
+    item: _Id = None,
+    pairs: Annotated[Path | None, option("Instead, a table with user and item columns.")] = None,
+    rating: Annotated[float | None, option("What it would say at this rating, 1 to 5.")] = None,
+    query: _Query = _Query(),
+) -> None:
+    """Predict a user's rating of an item, and explain it."""
+    from cier.querying.files import answer_table, answers_table, check_answers_file, read_questions
+
+    if (user is None or item is None) if pairs is None else (user or item):
+        raise UserError("Give both --user and --item, or else --pairs FILE.")
+    if query.out:
+        check_answers_file(query.out)
+    users, items, ratings = [user or ""], [item or ""], [rating]
+    if pairs:
+        asked = read_questions(pairs, ["user", "item"])
+        users, items = asked["user"].to_list(), asked["item"].to_list()
+        ratings = [rating if own is None else own for own in asked["at_rating"]]
+    predictor = open_model(run, query.model)
+    with showing_progress(predictor.name) as listener:
+        answers = predictor.explain_pairs(users, items, ratings, listener)
+    title = f"What {predictor.name} predicts"
+    if pairs:
+        query.deliver(answers, list(map(asdict, answers)), answers_table(title, answers))
+    else:
+        query.deliver(answers, asdict(answers[0]), answer_table(title, answers[0]))
+
+
+def recommend(
+    run: _Run = None,
+    /,
+    *,
+    user: Annotated[_Id, Parameter(group=_WHOM)] = None,
+    users: Annotated[Path | None, option("A table with a user column.", group=_WHOM)] = None,
+    pairs: Annotated[
+        Path | None, option("Rank only each user's listed items.", group=_WHOM)
+    ] = None,
+    top: Annotated[Count, option("How many items.")] = DEFAULT_TOP,
+    dataset: Annotated[str | None, option("Whose pairs count as seen. Default: its own.")] = None,
+    query: _Query = _Query(),
+) -> None:
+    """Give a user's best unseen items, each explained."""
+    from cier.querying.files import answers_table, check_answers_file, read_questions
+
+    if query.out:
+        check_answers_file(query.out)
+    asking, candidates = [user or ""], None
+    if users:
+        asking = read_questions(users, ["user"])["user"].to_list()
+    if pairs:
+        listed = read_questions(pairs, ["user", "item"]).group_by("user", maintain_order=True)
+        candidates = dict(listed.agg("item").iter_rows())
+        asking = list(candidates)
+    predictor = open_model(run, query.model, dataset)
+    with showing_progress(predictor.name) as listener:
+        answers = predictor.recommend_many(asking, top, candidates, listener)
+    if left_out := set(asking) - {answer.user for answer in answers}:
+        say(f"{len(left_out):,} of the users have reviewed every item, such as {min(left_out)!r}.")
+    whom = f"user {asking[0]}" if len(set(asking)) == 1 else "each user"
+    table = answers_table(f"What {predictor.name} recommends to {whom}", answers)
+    query.deliver(answers, list(map(asdict, answers)), table)

@@ -1,0 +1,45 @@
+"""Where state lives, and the environment that points the libraries at it."""
+
+import os
+from pathlib import Path
+
+from cier.errors import UserError
+
+_TELEMETRY_OFF = {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+def switch_off_telemetry() -> None:
+    """Must come before the libraries are imported. A user's own setting stands."""
+    os.environ.update(_TELEMETRY_OFF | os.environ)
+
+
+def home(*parts: str) -> Path:
+    """CIER_HOME, or a path in it."""
+    return Path(os.environ.get("CIER_HOME") or ".cier").expanduser().resolve().joinpath(*parts)
+
+
+def writable_home(*parts: str) -> Path:
+    """A folder in CIER_HOME, created if need be."""
+    path = home(*parts)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        if os.access(path, os.W_OK):
+            return path
+        reason = "it is read-only"
+    except OSError as error:
+        reason = str(error.strerror)
+    raise UserError(f"Cannot write to {path}: {reason}. Set CIER_HOME to a folder where you can.")
+
+
+def point_prefect_at_home() -> None:
+    """Must come before Prefect is imported, which is when it reads its settings."""
+    os.environ["CIER_HOME"] = str(home())
+    os.environ.setdefault("PREFECT_HOME", str(writable_home("prefect")))

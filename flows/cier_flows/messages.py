@@ -1,0 +1,77 @@
+"""What a flow run's log shows. A mistake is one message, in the words of Prefect's form."""
+
+import json
+import logging
+import re
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import get_run_logger
+from prefect.runtime import deployment
+
+from cier.display import say
+from cier.errors import UserError
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+# A command in backquotes, which stays as it is; or an option, perhaps with an example.
+_OPTION = re.compile(
+    r"`[^`]*`|(?<![\w/-])--([a-z][a-z-]*)(?:[ =]((?:\w+=NAME,?)+|[\d.-]+,[\d.]*\d))?"
+)
+_RENAMED = {"set": "overrides", "try": "values"}
+
+
+def announce(message: str, is_error: bool = False) -> None:
+    """Say it, and add it to the log of the flow or task that this is called in."""
+    get_run_logger().log(logging.ERROR if is_error else logging.INFO, message)
+    say(message)
+
+
+def for_the_form(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """For a flow or task. Its text arguments lose the space and newlines typed around them."""
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **options: Any) -> _T:
+        hide_tracebacks_of_mistakes()
+        try:
+            return function(*map(_stripped, arguments), **_stripped(options))
+        except UserError as error:
+            if deployment.id:
+                error.args = (_OPTION.sub(_as_parameter, str(error)),)
+            raise
+
+    return wrapper
+
+
+def _stripped(value: Any) -> Any:
+    if isinstance(value, list):
+        return [each for each in map(_stripped, value) if not isinstance(each, str) or each]
+    if isinstance(value, dict):
+        return {_stripped(key): _stripped(each) for key, each in value.items()}
+    return value.strip() if isinstance(value, str) else value
+
+
+def _as_parameter(found: re.Match[str]) -> str:
+    option, example = found.groups()
+    if not option:
+        return found[0]
+    name = _RENAMED.get(option, option.replace("-", "_"))
+    name = re.sub("^llm_(?!judge)", "llm_judge.", name)
+    if example and "=" in example:
+        example = json.dumps(dict.fromkeys(re.findall(r"(\w+)=", example), "NAME"))
+    elif example:
+        example = f"[{example}]"
+    return f"`{name}` as {example}" if example else f"`{name}`"
+
+
+@cache
+def hide_tracebacks_of_mistakes() -> None:
+    """The failed state has the message already, and Prefect logs that."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], UserError))
+
+    for name in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(is_wanted)

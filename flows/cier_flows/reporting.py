@@ -1,0 +1,33 @@
+"""The last task of a run: its report, for CIER_HOME, MLflow and Prefect."""
+
+from prefect import task
+from prefect.artifacts import create_link_artifact, create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from cier.files import link_files
+from cier.report.build import PAGE, Report, build_report
+from cier.report.render import markdown
+from cier.report.results import Result
+from cier_flows.home import home
+from cier_flows.messages import announce
+from cier_flows.tracking.flow_runs import Parent
+
+# In characters: what fits beside Prefect's side panel in a window of 1280 pixels.
+_PREFECT_TABLE_WIDTH = 72
+
+
+@task(name="report", task_run_name="report", cache_policy=NO_CACHE)
+def publish(results: list[Result], failures: list[tuple[str, str]], parent: Parent) -> Report:
+    report, run = build_report(results, failures), parent.run
+    folder = home("reports", run.id)
+    report.save(folder)
+    link_files(folder, run.folder)
+    run.write_tables({f"{name}.json": frame for name, frame in report.frames()})
+    parent.describe(markdown(report.brief_tables))
+    link = run.url(f"/artifacts/{PAGE}")
+    create_link_artifact(link, "Open the report", "report", "The report, with plots")
+    links = f"[The report, with plots]({link}) · [Open in MLflow]({run.url()})\n\n"
+    tables = markdown(report.brief_tables, _PREFECT_TABLE_WIDTH)
+    create_markdown_artifact(links + tables, "results", "Results")
+    announce(f"The report, with plots: {folder / PAGE}")
+    return report

@@ -1,0 +1,1 @@
+"""The servers of `cier up`, and how other commands find them."""

@@ -1,0 +1,43 @@
+"""Prefect's server on loopback, closed to web pages: whoever can start a run can run any command.
+
+`python -m cier_flows.stack.prefect_server PORT [temporary]`
+"""
+
+import sys
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from cier_flows.addresses import LOOPBACK, OWN_NAMES
+
+
+def only_own_origin(app: ASGIApp) -> ASGIApp:
+    """CORS stops neither forms nor websockets, nor a page whose name resolves to this machine."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] != "lifespan" and not _is_own(Headers(scope=scope)):
+            answer = PlainTextResponse("Open this server as 127.0.0.1 or localhost.", 403)
+        await answer(scope, receive, send)
+
+    return guarded
+
+
+def _is_own(headers: Headers) -> bool:
+    """At any port, since a tunnel may change it."""
+    own = f"http://{headers.get('host')}"
+    return urlsplit(own).hostname in OWN_NAMES and headers.get("origin", own) == own
+
+
+def _serve(port: int, temporary: bool) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    app = only_own_origin(create_app(ephemeral=temporary, final=True))
+    uvicorn.run(app, host=LOOPBACK, port=port, log_level="warning", timeout_graceful_shutdown=3)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), temporary="temporary" in sys.argv)
