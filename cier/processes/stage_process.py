@@ -66,12 +66,13 @@ def _explained(error: Exception, stage: str) -> Exception:
 
 
 def _serve(connection: Connection, runtime: Runtime, rendezvous: Path, rank: int) -> None:
-    import peft  # noqa: F401 (the slowest imports are made while the flow is still validating)
-
     if runtime.processes > 1:
         ranks.join(runtime.device, rendezvous, rank, runtime.processes)
+    # The slowest imports are made while the data is still being checked.
     with suppress(Exception):  # the first job that needs the engine meets it again, and reports it
         import_engine(runtime)
+    if runtime.engine == "deepspeed":
+        import peft  # noqa: F401
     collect_as_usual()
 
     def report(progress: Progress) -> None:

@@ -1,7 +1,7 @@
 """Runs the jobs of a benchmark, grid or study: submits each stage, and tells MLflow of it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import replace
@@ -14,6 +14,7 @@ from cier.errors import Abandoned, JobsFailed, RunStopped, UserError
 from cier.files import explaining_full_disk
 from cier.jobs.orders import Order
 from cier.jobs.outcome import Outcome
+from cier.processes.liveness import POLL_SECONDS
 from cier.processes.machine import Machine
 from cier.processes.steps import Step, make_room
 from cier.report.build import Report
@@ -74,6 +75,8 @@ class Runner:
                     threads.submit(copy_context().run, self._follow, group, self._slots.take())
                     for group in groups.values()
                 ]
+                while wait(followed, POLL_SECONDS).not_done:
+                    pass  # polars makes an endless wait deaf to Ctrl-C
                 if reused := sum(each.result() for each in followed):
                     announce(f"{reused} of {len(orders)} jobs were finished by earlier runs.")
             except BaseException as error:

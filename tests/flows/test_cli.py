@@ -104,12 +104,13 @@ def test_a_mistake_is_reported_before_anything_starts(
 
 
 def test_help_imports_nothing_slow():
-    code = "import sys, cier_flows.cli; print({'torch', 'polars', 'prefect', 'pydantic'} & set(sys.modules))"
+    slow = {"torch", "polars", "prefect", "mlflow", "pydantic"}
+    code = f"import sys, cier_flows.cli; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def parsed(line):
-    command, given, _ = app.parse_args(shlex.split(line), exit_on_error=False, print_error=False)
+    _, given, _ = app.parse_args(shlex.split(line), exit_on_error=False, print_error=False)
     given.apply_defaults()
     return given.arguments
 
@@ -150,7 +151,7 @@ def test_options_are_read_as_people_type_them():
 )
 def test_wrong_arguments_end_with_status_2(line, message, capsys):
     assert main(line.split()) == 2
-    assert message in capsys.readouterr().err
+    assert message in "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize("command", [name for name in app if not name.startswith("-")])

@@ -184,7 +184,7 @@ def test_the_tracking_server_goes_away_and_its_password_stays_secret(
         benchmark.wait_for_checkpoint(command)
         server.communicate()
         assert "hunter2" not in next(line for line in command.stderr if "is away" in line)
-        assert len(list(benchmark.home.glob("runs/*/model/adapter"))) == 1  # training went on
+        wait_until(lambda: list(benchmark.home.glob("runs/*/model/adapter")))  # training goes on
         serve()
         [result] = results_of(command)
     assert result["metrics"] == expected

@@ -38,8 +38,9 @@ _annotate.command(judging.import_sheets, name="import")
 def main(arguments: Sequence[str] | None = None) -> int:
     switch_off_telemetry()
     collect_seldom()
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        command, given, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        command, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         with explaining_full_disk(home()):
             command(*given.args, **given.kwargs)
     except CycloptsError as error:
@@ -51,4 +52,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("cier: interrupted", file=sys.stderr)
         return 130
-    return 0
+    return 2 if words in ([], ["annotate"]) else 0  # it printed the help

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from cier.display import say, show, showing_progress
 from cier.errors import UserError
 from cier.sentiment import DEFAULT_FILLER
-from cier_flows.cli.options import Datasets, Json, Reading, Settings, Source, option
+from cier_flows.cli.options import AnyCase, Datasets, Json, Reading, Settings, Source, option
 
 _FILLING = f"Rate unrated reviews, for training only, with {DEFAULT_FILLER} or the one named."
 
@@ -18,7 +18,7 @@ def prepare(
     *,
     out: Annotated[Path, option("The dataset's folder.")],
     reading: Reading = Reading(),
-    split: Annotated[Literal["random", "time"], option("Five at random, or one.")] = "random",
+    split: Annotated[Literal["random", "time"], AnyCase] = "random",
     overwrite: Annotated[bool, option("Replace a dataset that is already there.")] = False,
     fill_ratings: Annotated[list[str] | None, option(_FILLING, consume_multiple=(0, 1))] = None,
     settings: Settings = Settings(),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter, Token, convert
 from cyclopts.validators import Number
 
 from cier.settings import Preset, typed
@@ -22,13 +22,16 @@ def option(help: str, parse: Callable[..., Any] | None = None, **more: Any) -> P
     if parse is None:
         return Parameter(help=help, **more)
 
-    def convert(_: type, tokens: Sequence[Token]) -> Any:
+    def parsed(_: type, tokens: Sequence[Token]) -> Any:
         return parse(*(token.value for token in tokens))
 
     shown: dict[str, Any] = {"accepts_keys": False, "n_tokens": 1, "metavar": "A,B"} | more
-    return Parameter(help=help, converter=convert, **shown)
+    return Parameter(help=help, converter=parsed, **shown)
 
 
+AnyCase = Parameter(
+    converter=lambda kind, t: convert(kind, [t[-1].evolve(value=t[-1].value.lower())])
+)
 Count = Annotated[int, Parameter(validator=Number(gt=0))]
 Json = Annotated[bool, option("Print JSON only.", name="--json")]
 Runs = Annotated[str, option("MLflow run ids. Default: the latest benchmark.")]
@@ -43,7 +46,7 @@ Splits = Annotated[
 @Parameter(name="*")
 @dataclass(kw_only=True)
 class Settings:
-    preset: Annotated[Preset, option("auto is paper where a GPU can hold it, or small.")] = "auto"
+    preset: Annotated[Preset, option("auto is paper if a GPU can hold it."), AnyCase] = "auto"
     set: Annotated[list[Any] | None, option(_SET, typed.assignments, metavar="KEY=VALUE")] = None
     seed: Annotated[int, option("Seeds everything random; the first, where there are several.")] = 0
 
@@ -55,7 +58,9 @@ class Settings:
 @dataclass(kw_only=True)
 class Training(Settings):
     fresh: Annotated[bool, option("Reuse no earlier result or checkpoint.")] = False
-    dask: Annotated[str, option("Run the jobs on this scheduler's workers.")] = ""
+    dask: Annotated[str, option("A scheduler, whose workers run the jobs.", show_default=False)] = (
+        ""
+    )
 
 
 @Parameter(name="*")

@@ -89,7 +89,7 @@ def test_a_split_run_again_with_less_memory_joins_its_row(tmp_path):
 
 
 def test_published_figures_stand_beside_ours_on_a_published_dataset_only(tmp_path):
-    sizes = {"data.users": "9765", "data.items": "6280", "data.records": "320023"}
+    sizes = {"data.users": 9765, "data.items": 6280, "data.records": 320023}
     results = [
         result(tmp_path, model, figures={"rmse": rmse}, **sizes)
         for model, rmse in (("biases", 2), ("cier", 1))
