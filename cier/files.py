@@ -18,7 +18,7 @@ MAX_FILE_BYTES = 16 * 2**30
 # Python's csv module has the same limit.
 MAX_CELL_CHARACTERS = 131_072
 RESULT = "result.json"  # in the folder of each stage and each job
-_UNFINISHED = ".writing-"  # begins the name of what is being written
+UNFINISHED = ".writing-"  # begins the name of what is being written
 FEWEST_FREE_BYTES = 100 * 2**20  # for a run to start
 _FULL_BELOW_BYTES = 2**20
 
@@ -100,7 +100,7 @@ def staged(destination: Path) -> Iterator[Path]:
     with explaining_full_disk(destination):
         destination.parent.mkdir(parents=True, exist_ok=True)
         with (
-            TemporaryDirectory(dir=destination.parent, prefix=_UNFINISHED) as scratch,
+            TemporaryDirectory(dir=destination.parent, prefix=UNFINISHED) as scratch,
             explaining_full_disk(destination),  # while what was written still fills it
         ):
             temporary = Path(scratch) / destination.name
@@ -126,7 +126,7 @@ def link_files(source: Path, destination: Path) -> None:
 
 def remove_unfinished(folder: Path) -> None:
     """What a killed process was writing there. No other may be writing."""
-    for scratch in folder.glob(f"{_UNFINISHED}*"):
+    for scratch in folder.glob(f"{UNFINISHED}*"):
         shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator
 
 from cier.config import Config
 from cier.errors import UserError
@@ -16,6 +16,8 @@ _OPENAI = "https://api.openai.com/v1"
 
 class LlmSettings(Config):
     """A language model's verdicts on coherence. They cost money, and send explanations out."""
+
+    model_config = ConfigDict(str_strip_whitespace=True)
 
     enabled: bool = Field(default=False, description="Nothing is sent unless this is on.")
     model: str = Field(default="gpt-4o", min_length=1)

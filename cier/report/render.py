@@ -1,5 +1,6 @@
 """Tables for a terminal, as Markdown and as LaTeX. Whatever a cell holds stays text."""
 
+import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -79,6 +80,12 @@ def _column_groups(
             group = [0]
         group.append(column)
     yield group
+
+
+def preformatted(table: Table, width: int) -> str:
+    """As a block of code in Markdown, for a page that gives its own tables no padding."""
+    print_tables([table], Console(file=(text := io.StringIO()), width=width, color_system=None))
+    return "\n".join(f"    {line}".rstrip() for line in text.getvalue().splitlines())
 
 
 def escape_markdown(text: str) -> str:

@@ -68,10 +68,14 @@ def _as_parameter(found: re.Match[str]) -> str:
 
 @cache
 def hide_tracebacks_of_mistakes() -> None:
-    """The failed state has the message already, and Prefect logs that."""
+    """Prefect logs one three times. What stays is the flow's record, as the message alone."""
 
     def is_wanted(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and isinstance(record.exc_info[1], UserError))
+        if not (record.exc_info and isinstance(error := record.exc_info[1], UserError)):
+            return True
+        is_the_flows = str(record.msg).startswith("Encountered exception")
+        record.msg, record.args, record.exc_info = str(error), (), None
+        return is_the_flows
 
     for name in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(is_wanted)

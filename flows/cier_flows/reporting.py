@@ -23,11 +23,13 @@ def publish(results: list[Result], failures: list[tuple[str, str]], parent: Pare
     report.save(folder)
     link_files(folder, run.folder)
     run.write_tables({f"{name}.json": frame for name, frame in report.frames()})
-    parent.describe(markdown(report.brief_tables))
-    link = run.url(f"/artifacts/{PAGE}")
-    create_link_artifact(link, "Open the report", "report", "The report, with plots")
-    links = f"[The report, with plots]({link}) · [Open in MLflow]({run.url()})\n\n"
+    page = run.url(f"/artifacts/{PAGE}")
+    link = f" · [The report, with plots]({page})"
+    parent.describe(link, [each for each in report.brief_tables if each.name != "3-examples"])
+    create_link_artifact(page, "Open the report", "report", "The report, with plots")
     tables = markdown(report.brief_tables, _PREFECT_TABLE_WIDTH)
-    create_markdown_artifact(links + tables, "results", "Results")
+    create_markdown_artifact(
+        f"[Open in MLflow]({run.url()}){link}\n\n{tables}", "results", "Results"
+    )
     announce(f"The report, with plots: {folder / PAGE}")
     return report

@@ -123,30 +123,31 @@ class Runner:
 
     def _run_job(self, position: int, order: Order, slot: Any) -> bool:
         with self.parent.child(order.label, position) as run:
-            told, inputs, is_reused = JobRun(run, order, self.parent), "", True
+            told, inputs, future, is_reused = JobRun(run, order, self.parent), "", None, True
             if refusal := self._refusals.get(order.job.model):
                 raise UserError(refusal)
             checkpoints = home("checkpoints", order.checkpoint_key)
             job = replace(order.job, folder=run.folder, checkpoints=checkpoints)
             for stage, key in order.keys.items():
                 step = Step(order.label, job, stage, key, inputs, self.parent.owner, self._fresh)
-                told.add(stage, outcome := self._run_step(step, slot, run))
+                outcome, future = self._run_step(step, slot, run, after=future)
+                told.add(stage, outcome)
                 inputs, is_reused = outcome.contents, is_reused and outcome.run_id != run.id
             result = told.finish()
         self._results[position] = result
         return is_reused
 
-    def _run_step(self, step: Step, slot: Any, run: Run) -> Outcome:
+    def _run_step(self, step: Step, slot: Any, run: Run, after: Any) -> tuple[Outcome, Any]:
         """A cached stage whose folder is gone is submitted again, past the cache."""
         is_fresh = self._fresh and step.key not in self._refreshed
         self._refreshed.add(step.key)
         for refresh in (is_fresh, True):
-            future = stages.submit(step, slot, self._task_runner, refresh)
+            future = stages.submit(step, slot, self._task_runner, refresh, after)
             while not future.wrapped_future.done():
                 with suppress(MlflowException):  # the stage's end logs what is left
                     run.log_curves(step.curves_so_far())
                 future.wait(_SECONDS_BETWEEN_CURVES)
                 step.owner.check()
             if outcome := step.collect(future.result()):
-                return outcome
+                return outcome, future
         raise UserError(f"{step.job.folder_of(step.stage)} was removed while the job ran.")

@@ -9,6 +9,7 @@ from typing import Any
 from filelock import BaseFileLock
 from prefect import get_run_logger, task
 from prefect.cache_policies import CachePolicy
+from prefect.client.schemas.objects import TaskRunResult
 from prefect.locking.protocol import LockManager
 from prefect.transactions import get_transaction
 
@@ -56,8 +57,11 @@ class _FileLocks(LockManager):
             self._held.pop(key).release()
 
 
-def submit(step: Step, slot: Slot | None, task_runner: Any, refresh: bool) -> Any:
-    """A future of the id of the run that did the stage. `refresh` passes the cache by."""
+def submit(step: Step, slot: Slot | None, task_runner: Any, refresh: bool, after: Any) -> Any:
+    """A future of the id of the run that did the stage. `refresh` passes the cache by.
+
+    `after` is the finished future of the stage before, if any, for Prefect's graph.
+    """
     policy = CachePolicy.from_cache_key_fn(lambda _, inputs: str(inputs["step"].key))
     locks = _FileLocks(step.owner)  # type: ignore[abstract]  # a task needs only these methods
     cached = _TASKS[step.stage].with_options(
@@ -66,4 +70,5 @@ def submit(step: Step, slot: Slot | None, task_runner: Any, refresh: bool) -> An
         result_serializer="json",
         refresh_cache=refresh,
     )
-    return task_runner.submit(cached, {"step": step, "slot": slot})
+    edges = {"step": {TaskRunResult(id=after.task_run_id)}} if after else None
+    return task_runner.submit(cached, {"step": step, "slot": slot}, dependencies=edges)

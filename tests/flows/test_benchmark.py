@@ -1,6 +1,7 @@
 """`cier benchmark` as a user runs it: no server, and a real MLflow store and DeepSpeed engine."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -144,7 +145,7 @@ def test_runs_are_told_apart_in_mlflows_list(finished, folder):
     assert parent.data.params["splits"] == "[1]"
     note = parent.data.tags["mlflow.note.content"]
     assert f"/runs/flow-run/{parent.data.tags['prefect_flow_run_id']})" in note
-    assert "| cier-plus |" in note
+    assert re.search(r"Table 4.*RMSE.* cier-plus +\d\.\d{3}", note, re.DOTALL)
     assert [run.info.run_name for run in children] == [
         f"{model} · seed 3 · split 1 · hotels" for model in default_models()
     ]

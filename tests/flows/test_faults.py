@@ -138,6 +138,7 @@ def small_disk(benchmark):
         yield Path(f"/proc/{holder.pid}/root{benchmark.home}")
 
 
+@pytest.mark.slow
 def test_a_full_disk(benchmark, small_disk, expected):
     filler = small_disk.with_name("filler")
     with benchmark.started() as command:
@@ -159,6 +160,7 @@ def test_a_full_disk(benchmark, small_disk, expected):
     assert benchmark.jobs()[-1].data.metrics["resumed_at_step"] > 0
 
 
+@pytest.mark.slow
 def test_the_tracking_server_goes_away_and_its_password_stays_secret(
     benchmark, expected, tmp_path, prefect_server
 ):

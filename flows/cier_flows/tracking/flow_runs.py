@@ -1,7 +1,6 @@
 """A flow run's parent run in MLflow, and closing both when their process has died."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
@@ -16,7 +15,8 @@ from prefect.states import Crashed
 
 from cier.files import remove_unfinished
 from cier.processes.liveness import Owner
-from cier.report.build import PAGE
+from cier.report.render import preformatted
+from cier.report.table import Table
 from cier_flows import addresses
 from cier_flows.home import home, writable_home
 from cier_flows.messages import announce
@@ -37,14 +37,12 @@ class Parent(NamedTuple):
         tags = {MLFLOW_PARENT_RUN_ID: self.run.id, _FLOW_RUN_ID: self.owner.flow_run_id}
         return self.tracker.new_run(name, tags | {POSITION: str(position)})
 
-    def describe(self, results: str = "") -> None:
+    def describe(self, links: str = "", tables: Iterable[Table] = ()) -> None:
         """Its page in MLflow: the link back to Prefect, and as many whole tables as fit."""
-        text = f"[Open in Prefect]({addresses.prefect_page(self.owner.flow_run_id)})"
-        if results:
-            text += f" · [The report, with plots]({self.run.url(f'/artifacts/{PAGE}')})"
-        for table in re.split("(?m)^(?=### )", results):
-            if len(text) + len(table) + 2 <= MAX_TAG_VAL_LENGTH:
-                text += f"\n\n{table}"
+        text = f"[Open in Prefect]({addresses.prefect_page(self.owner.flow_run_id)}){links}"
+        for table in tables:
+            longer = f"{text}\n\n{preformatted(table, width=100)}"
+            text = longer if len(longer) <= MAX_TAG_VAL_LENGTH else text
         self.run.set_tags({MLFLOW_RUN_NOTE: text})
 
 

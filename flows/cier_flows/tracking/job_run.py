@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from cier.data.predictions import PREDICTIONS
-from cier.files import link_files
+from cier.files import UNFINISHED, link_files
 from cier.jobs.orders import Order
 from cier.jobs.outcome import Outcome, Stage, versions
 from cier.jobs.record import Record
@@ -35,7 +35,9 @@ class JobRun(Record):
         self._run.log_parameters(self.parameters)
         self._run.log_curves(outcome.curves)
         if "model.json" in outcome.files:
-            files = self._parent.run.folder / "model-code"  # once, for all of the run's jobs
+            files = (
+                self._parent.run.folder / f"{UNFINISHED}code"
+            )  # once for all jobs, until the end
             with _packaging:
                 if not files.exists():
                     write_mlflow_files(files)

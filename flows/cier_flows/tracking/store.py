@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from cier.errors import Abandoned, UserError
+from cier.files import remove_unfinished
 from cier_flows import addresses, artifacts
 from cier_flows.databases import opening_database
 from cier_flows.home import home
@@ -71,7 +72,10 @@ class Tracker:
         run = Run(self.client, logged)
         try:
             run.folder.mkdir(parents=True, exist_ok=True)
-            yield run
+            try:
+                yield run
+            finally:
+                remove_unfinished(run.folder)
             run.publish()
             self.client.set_terminated(run.id, "FINISHED")
         except BaseException as error:

@@ -163,6 +163,33 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     assert "cier-plus" in form["models"]["description"]
     assert "smoke tries every stage" in form["preset"]["description"]
     start = f"{prefect}/api/deployments/{deployment['id']}/create_flow_run"
+    for page in (
+        {"Origin": "https://a.test"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "http://a.test:4200", "Host": "a.test:4200"},  # a name that resolves to here
+    ):
+        assert owner.post(start, json={}, headers=page).status_code == 403
+    assert len(query("flow_runs")) == 3
+
+    assert "already running" in run_command("cier", "up", cwd=tmp_path).stderr
+
+    family = psutil.Process(up.pid).children(recursive=True)
+    assert listening_addresses(family) == {"127.0.0.1"}
+    up.send_signal(signal.SIGINT)
+    assert up.wait(timeout=120) == 0
+    assert still_running(family) == []
+    files = filter(Path.is_file, tmp_path.rglob("*"))
+    assert [path for path in files if login[1].encode() in path.read_bytes()] == []
+    assert not (tmp_path / "prefect.toml").exists()
+
+
+@pytest.mark.slow
+def test_a_run_ends_when_it_is_cancelled_and_when_the_stack_stops(up, tmp_path):
+    prefect, _, login = read_addresses(up)
+    owner = httpx.Client(auth=login, timeout=60)
+    deployment = owner.get(f"{prefect}/api/deployments/name/cier/full-benchmark").json()
+    start = f"{prefect}/api/deployments/{deployment['id']}/create_flow_run"
     endless = {
         "epochs": 99_999,
         "patience": None,
@@ -170,14 +197,6 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         "calibrated_judge": False,
     }
     asked = {"parameters": {"preset": "smoke", "models": ["svdpp"], "overrides": endless}}
-    for page in (
-        {"Origin": "https://a.test"},
-        {"Origin": "null"},
-        {"Origin": "http://127.0.0.1:1"},
-        {"Origin": "http://a.test:4200", "Host": "a.test:4200"},  # a name that resolves to here
-    ):
-        assert owner.post(start, json=asked, headers=page).status_code == 403
-    assert len(query("flow_runs")) == 3
 
     def start_training():
         """As the UI does."""
@@ -199,8 +218,6 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     assert statuses[-4:] == ["KILLED", "FINISHED", "FINISHED", "KILLED"]  # with the floors
     assert list(tmp_path.glob(".cier/checkpoints/*/*.pt"))
 
-    assert "already running" in run_command("cier", "up", cwd=tmp_path).stderr
-
     start_training()
     family = psutil.Process(up.pid).children(recursive=True)
     up.send_signal(signal.SIGINT)
@@ -210,9 +227,6 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     with closing(sqlite3.connect(tmp_path / ".cier" / "prefect" / "prefect.db")) as database:
         states = database.execute("select state_type from flow_run order by created").fetchall()
     assert states[-1] in [("CRASHED",), ("CANCELLED",)]
-    files = filter(Path.is_file, tmp_path.rglob("*"))
-    assert [path for path in files if login[1].encode() in path.read_bytes()] == []
-    assert not (tmp_path / "prefect.toml").exists()
 
 
 @pytest.mark.slow
