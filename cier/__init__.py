@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from cier.querying.predictor import load
 
 __all__ = ["export", "load", "prepare"]
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _HOMES = {
     "export": "cier.preparing.prepare",

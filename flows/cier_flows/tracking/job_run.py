@@ -35,9 +35,7 @@ class JobRun(Record):
         self._run.log_parameters(self.parameters)
         self._run.log_curves(outcome.curves)
         if "model.json" in outcome.files:
-            files = (
-                self._parent.run.folder / f"{UNFINISHED}code"
-            )  # once for all jobs, until the end
+            files = self._parent.run.folder / f"{UNFINISHED}code"  # one copy for all of its jobs
             with _packaging:
                 if not files.exists():
                     write_mlflow_files(files)
