@@ -34,3 +34,7 @@ class JobsFailed(UserError):
         )
         error.report = report
         return error
+
+
+class Busy(UserError):
+    """Raised where a stage may not wait for a GPU that another run has."""

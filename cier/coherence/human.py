@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,9 +98,15 @@ def import_sheets(paths: Sequence[Path], keys: Path) -> Labels:
     return Labels(labels[[*row, "label"]], read["id"].n_unique() - given["id"].n_unique())
 
 
-def merged_labels(stored: Path, new: pl.DataFrame, rows: int) -> tuple[pl.DataFrame, int]:
-    """A job's `stored` labels with the `new`, and how many of a person's earlier ones changed."""
-    columns = pl.read_parquet(stored, glob=False).to_dict() if stored.exists() else {}
+def merged_labels(stored: Iterable[Path], new: pl.DataFrame, rows: int) -> tuple[pl.DataFrame, int]:
+    """All labels of one set of predictions, and how many of a person's the `new` ones changed.
+
+    Of the `stored` files, some may be absent or lack labels, and the newest stands.
+    """
+    columns: dict[str, pl.Series] = {}
+    for path in sorted(filter(Path.exists, stored), key=lambda path: path.stat().st_mtime_ns):
+        for column in pl.read_parquet(path, glob=False):
+            columns[column.name] = column.fill_null(columns.get(column.name, column))
     changed = 0
     for (name,), own in new.group_by("annotator"):
         column = columns.get(ANNOTATOR + name, pl.Series([None] * rows, dtype=pl.Float64))

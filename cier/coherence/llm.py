@@ -132,3 +132,16 @@ def _questions(sample: Sample) -> list[str]:
         )
         for rating, text in rows.iter_rows()
     ]
+
+
+def how_it_judged(labels: pl.DataFrame, settings: LlmSettings) -> dict[str, object]:
+    versions = labels["llm_served_by"].drop_nulls().unique().sort().to_list()
+    asked = settings.model_dump(include={"model", "rows", "reasoning"})
+    return asked | {"served_by": versions, "prompt": PROMPT}
+
+
+def usage(labels: pl.DataFrame) -> dict[str, float]:
+    """The rows that it was asked about, those that got no verdict, and the tokens."""
+    tokens = {name: float(labels[name].sum()) for name in labels.columns if "tokens" in name}
+    rows = labels["llm_answer"].count()
+    return {"llm_rows": rows, "llm_unjudged": rows - labels[LLM].count(), **tokens}

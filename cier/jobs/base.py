@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from cier.config import Config
 from cier.jobs.keys import digest, library_key
 from cier.jobs.outcome import STAGE_FOLDERS, Stage, versions
+from cier.pretrained import Parts
 from cier.training.runtime import Runtime
 
 
@@ -46,6 +47,10 @@ class BaseJob(ABC):
     @abstractmethod
     def parameters(self) -> dict[str, JsonValue]:
         """The settings that are known before it runs. Each stage's `Outcome` adds to them."""
+
+    @abstractmethod
+    def pretrained(self) -> Parts:
+        """The pretrained models that its keys cover."""
 
     def adopt(self, stage: Stage) -> None:  # noqa: B027
         """Make this job's own the stage in its folder, which another job did."""

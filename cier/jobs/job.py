@@ -10,20 +10,19 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from cier.coherence import calibrated
 from cier.data.dataset import Dataset, Part
 from cier.data.predictions import PREDICTIONS
 from cier.files import staged
 from cier.jobs.base import BaseJob, unpinned
-from cier.jobs.judging import judge_and_score
-from cier.jobs.keys import code_key, digest, pretrained_key, settings_key
+from cier.jobs.judging import judge_and_score, judges_of
+from cier.jobs.keys import code_key, digest, functions_key, pretrained_key, settings_key
 from cier.jobs.outcome import Outcome, Stage
 from cier.jobs.predicting import predict_rows
 from cier.jobs.rows import part_keys, part_rows
 from cier.metrics.cost import INFERENCE_RATE
 from cier.models import model_class, variant
 from cier.models.base import UNSEEN, ModelConfig, Trainable
-from cier.pretrained import loaded_revision
+from cier.pretrained import Parts, loaded_revision, pretrained_parts
 from cier.progress import Listener, ignore
 from cier.protocol import Protocol
 from cier.training import ranks
@@ -102,25 +101,46 @@ class Job(BaseJob):
         return Outcome(measures=metrics)
 
     def key(self, stage: Stage) -> str:
-        protocol, module = self.protocol, model_class(self.model).__module__
-        if stage == "score":
-            judges = [protocol.judge, *[calibrated.MODEL] * protocol.calibrated_judge]
-            # Invented features are counted against every training row, whatever the cap.
-            uncapped = protocol.model_copy(update={"max_training_rows": None})
-            training = part_keys(self.dataset, self.split, uncapped)["train"]
-            code = code_key("cier.jobs.judging", without=["cier.data.dataset"])
-            return digest(code, list(map(pretrained_key, judges)), training)
+        depends_on = {"train": self._train_key, "infer": self._infer_key, "score": self._score_key}
+        return digest(functions_key(__name__, stage), depends_on[stage]())
+
+    def _train_key(self) -> list[object]:
+        kind, protocol = model_class(self.model), self.protocol
         rows = part_keys(self.dataset, self.split, protocol)
-        cut = pretrained_key(protocol.reference_tokenizer), protocol.max_tokens
-        if stage == "infer":
-            code = code_key("cier.jobs.predicting", module, without=["cier.data.predictions"])
-            asked = self.scored_part, rows[self.scored_part], self.split, protocol.steerability_rows
-            return digest(code, settings_key(self.config), cut, asked, self.runtime.precision)
-        code = code_key(
-            "cier.training.fitting", module, without=["cier.decoding", "cier.inference"]
-        )
-        settings = variant(self.model).model, settings_key(self.config, self.config.inference_only)
-        return digest(code, settings, cut, rows["train"], rows["validation"], self._training_key())
+        unused = ["cier.decoding", "cier.inference"]
+        return [
+            code_key("cier.training.fitting", kind.__module__, without=unused),
+            [variant(self.model).model, kind.__qualname__],
+            settings_key(self.config, exclude=self.config.inference_only),
+            [pretrained_key(protocol.reference_tokenizer), protocol.max_tokens],
+            [rows["train"], rows["validation"]],
+            self._training_key(),
+        ]
+
+    def _infer_key(self) -> list[object]:
+        module, protocol = model_class(self.model).__module__, self.protocol
+        rows = part_keys(self.dataset, self.split, protocol)[self.scored_part]
+        return [
+            code_key("cier.jobs.predicting", module, without=["cier.data.predictions"]),
+            functions_key("cier.protocol", "cut", "_cut"),
+            settings_key(self.config),
+            [pretrained_key(protocol.reference_tokenizer), protocol.max_tokens],
+            [self.scored_part, rows, self.split, protocol.steerability_rows],
+            self.runtime.precision,
+        ]
+
+    def _score_key(self) -> list[object]:
+        # Invented features are counted against every training row, whatever the cap.
+        uncapped = self.protocol.model_copy(update={"max_training_rows": None})
+        return [
+            code_key("cier.jobs.judging", without=["cier.data.dataset"]),
+            [pretrained_key(name) for name in judges_of(self.protocol)],
+            part_keys(self.dataset, self.split, uncapped)["train"],
+        ]
+
+    def pretrained(self) -> Parts:
+        names = self.protocol.reference_tokenizer, *judges_of(self.protocol)
+        return [*pretrained_parts(self.config), *((name, None) for name in names)]
 
     def parameters(self) -> dict[str, JsonValue]:
         return (

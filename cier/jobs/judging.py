@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from cier import scoring
+from cier.coherence import calibrated
 from cier.coherence.verdicts import has_coherence
 from cier.data.dataset import Dataset
 from cier.data.predictions import VERDICTS, read_predictions
@@ -11,6 +12,10 @@ from cier.files import staged
 from cier.metrics.invented import Mentions
 from cier.progress import Listener
 from cier.protocol import Protocol
+
+
+def judges_of(protocol: Protocol) -> list[str]:
+    return [protocol.judge, calibrated.MODEL] if protocol.calibrated_judge else [protocol.judge]
 
 
 def judge_and_score(

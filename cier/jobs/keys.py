@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from pydantic import BaseModel
@@ -71,12 +71,18 @@ def code_key(*modules: str, without: Collection[str] = ()) -> str:
     waiting = [path for module in modules for path in _files_of(module)]
     while waiting:
         if (path := waiting.pop()) not in found and path not in skipped:
-            found[path], imported = _parsed(path.read_bytes())
+            found[path], _, imported = _parsed(path.read_bytes())
             waiting += (file for name in imported for file in _our_file(name))
             if _SOURCE not in path.parents:
                 siblings = (path.with_name(f"{name}.py") for name in imported if name)
                 waiting += filter(Path.is_file, siblings)
     return digest(sorted(found.values()))
+
+
+def functions_key(module: str, *names: str) -> str:
+    """Of these functions or methods alone, in a module that also serves other stages."""
+    [path] = _our_file(module)
+    return digest([_parsed(path.read_bytes()).functions.get(name) for name in names])
 
 
 def _files_of(module: str) -> Iterable[Path]:
@@ -96,13 +102,18 @@ def _our_file(module: str) -> Iterator[Path]:
         yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
 
 
+class _Code(NamedTuple):
+    whole: str  # a hash of what it does
+    functions: dict[str, str]  # the same of each, by its name
+    imported: list[str]  # every name in its imports that could be a module's
+
+
 @lru_cache(maxsize=1024)
-def _parsed(source: bytes) -> tuple[str, list[str]]:
-    """A hash of what the code does, and every name that its imports could be of a module."""
+def _parsed(source: bytes) -> _Code:
     try:
         tree = ast.parse(source)
     except SyntaxError:  # saved in mid-edit
-        return hashlib.sha256(source).hexdigest(), []
+        return _Code(hashlib.sha256(source).hexdigest(), {}, [])
     imported = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -111,4 +122,6 @@ def _parsed(source: bytes) -> tuple[str, list[str]]:
             imported += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             node.body = node.body[ast.get_docstring(node) is not None :]
-    return digest(ast.unparse(tree)), imported
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    hashes = {function.name: digest(ast.unparse(function)) for function in functions}
+    return _Code(digest(ast.unparse(tree)), hashes, imported)

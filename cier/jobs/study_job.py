@@ -13,9 +13,10 @@ from pydantic import JsonValue
 from cier.errors import UserError
 from cier.files import staged
 from cier.jobs.base import BaseJob, unpinned
-from cier.jobs.keys import code_key, digest, rows_key, settings_key
+from cier.jobs.keys import code_key, digest, functions_key, rows_key, settings_key
 from cier.jobs.outcome import Outcome, Stage
 from cier.metrics.classes import class_metrics, majority_metrics
+from cier.pretrained import Parts, pretrained_parts
 from cier.progress import Listener, ignore
 from cier.sentiment.classifier import ClassifierConfig, RatingClassifier
 from cier.sentiment.interactions import Role, StudyProtocol, roles_of
@@ -23,7 +24,7 @@ from cier.sentiment.recommenders import AlsConfig, Trial, open_solver, recommend
 from cier.training.checkpoints import Checkpoints
 from cier.training.engines import import_engine
 
-# The rows that the classifier was asked about, each with its `row` and `predicted_rating`.
+# All but the test rows, each with its `row` and `predicted_rating`.
 FILLED = "filled.parquet"
 
 
@@ -70,9 +71,9 @@ class StudyJob(BaseJob):
         )
         measures = asdict(fit) | checkpoints.cost(time.perf_counter() - started)
 
-        asked = rows if self.published else hidden
-        predicted = pl.Series(classifier.classify(asked["reading"].to_list(), listener))
-        table = asked.select(
+        # Not only the hidden rows, so that asking for the published figures trains nothing.
+        predicted = pl.Series(classifier.classify(rows["reading"].to_list(), listener))
+        table = rows.select(
             "row", "user", "item", "rating", predicted_rating=predicted, role="role"
         )
         with staged(self.folder_of("train") / FILLED) as temporary:
@@ -102,13 +103,19 @@ class StudyJob(BaseJob):
         return Outcome(measures=measures)
 
     def key(self, stage: Stage) -> str:
-        rows = _dealt_key(self.dataset, self.protocol, self.seed), self.published
+        rows = _dealt_key(self.dataset, self.protocol, self.seed)
+        own = functions_key(__name__, stage, "_readable_rows")
         if stage == "score":
             code = code_key("cier.sentiment.recommenders", "cier.metrics.classes")
-            return digest(code, rows, self.seed, self.model, settings_key(self.als))
+            return digest(
+                code, own, rows, self.seed, self.model, settings_key(self.als), self.published
+            )
         assert self.config
         code = code_key("cier.sentiment.classifier", without=["cier.decoding"])
-        return digest(code, rows, settings_key(self.config), self._training_key())
+        return digest(code, own, rows, settings_key(self.config), self._training_key())
+
+    def pretrained(self) -> Parts:
+        return pretrained_parts(self.config) if self.config else []
 
     def parameters(self) -> dict[str, JsonValue]:
         als = self.als.model_dump(mode="json") | {"published": list(self.als.published)}

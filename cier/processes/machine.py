@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from cier.errors import UserError
+from cier.errors import Busy, UserError
 from cier.processes.liveness import POLL_SECONDS, Owner
 from cier.processes.worker import Worker
 from cier.training.runtime import Runtime
@@ -67,6 +67,11 @@ class Machine(ExitStack):
                 return slot
             with suppress(Empty):
                 return self._idle.get(timeout=POLL_SECONDS)
+
+    def take_now(self) -> Slot:
+        if slot := self._open_slot():
+            return slot
+        raise Busy("Another run has this machine's GPUs.")
 
     def give_back(self, slot: Slot) -> None:
         self._idle.put(slot)

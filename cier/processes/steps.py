@@ -1,6 +1,7 @@
 """One stage of one job, from its key to its finished folder."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from cier.errors import DiskFull
+from cier.errors import DiskFull, RunStopped, UserError
 from cier.files import (
     FEWEST_FREE_BYTES,
     explaining_full_disk,
@@ -20,6 +21,7 @@ from cier.files import (
 from cier.jobs.base import BaseJob
 from cier.jobs.keys import digest
 from cier.jobs.outcome import STAGE_FOLDERS, CurvePoint, Outcome, Stage
+from cier.pretrained import fetch_config
 from cier.processes.liveness import Owner
 from cier.processes.machine import Slot
 from cier.progress import Listener, Progress
@@ -43,14 +45,31 @@ class Step:
     def key(self) -> str:
         return digest(self.own_key, self.inputs)
 
+    @property
+    def cache_entry(self) -> Path:
+        return self.owner.home / "cache" / self.stage / self.key
+
     def is_current(self) -> bool:
         """False if the code or a pretrained model has changed since the run began."""
         return self.job.key(self.stage) == self.own_key
+
+    def require_same_installation(self) -> None:
+        """On a machine other than the one that made the key."""
+        if not self.is_current():
+            for part in self.job.pretrained():  # its own cache may only lack their commits
+                with suppress(UserError):
+                    fetch_config(*part)
+        if not self.is_current():
+            raise RunStopped(
+                f"The worker on {os.uname().nodename} has other code, libraries or pretrained "
+                "models than this run. Install the same, and start it again."
+            )
 
     def run(self, slot: Slot, listener: Listener) -> bool:
         """Write the stage's folder. False if, after an edit, nobody knows which version ran."""
         job, folder, was_current = self.job, self.job.folder_of(self.stage), self.is_current()
         shutil.rmtree(folder, ignore_errors=True)  # of an attempt whose machine died
+        self.cache_entry.unlink(missing_ok=True)  # if this is cut off, the next run goes on with it
         if not was_current:
             job = replace(job, checkpoints=None)
         if self.stage == "train" and job.checkpoints:
@@ -70,7 +89,11 @@ class Step:
             outcome = worker.run(job, self.stage, listen)
         outcome.curves, outcome.run_id = curves, job.folder.name
         outcome.save(folder)
-        return was_current and self.is_current()
+        if was_current and self.is_current():
+            return True
+        for worker in slot:
+            worker.close()  # it would keep the edited code, even if the edit were undone
+        return False
 
     def curves_so_far(self) -> Iterator[CurvePoint]:
         """While it runs, for any process that sees the job's folder."""

@@ -27,7 +27,24 @@ _SCHEMA: dict[str, Any] = {
 }
 
 
-def read_questions(source: Path, needed: Sequence[str]) -> pl.DataFrame:
+def read_pairs(source: Path, rating: float | None) -> tuple[list[str], list[str], list[Any]]:
+    """Each row's user, item and rating to explain, which is `rating` where it gives none."""
+    asked = _read_questions(source, ["user", "item"])
+    ratings = [rating if own is None else own for own in asked["at_rating"]]
+    return asked["user"].to_list(), asked["item"].to_list(), ratings
+
+
+def read_users(source: Path) -> list[str]:
+    return _read_questions(source, ["user"])["user"].to_list()
+
+
+def read_candidates(source: Path) -> dict[str, list[str]]:
+    """The items that are listed for each user."""
+    listed = _read_questions(source, ["user", "item"]).group_by("user", maintain_order=True)
+    return dict(listed.agg("item").iter_rows())
+
+
+def _read_questions(source: Path, needed: Sequence[str]) -> pl.DataFrame:
     """The `needed` IDs, and `at_rating`. A column `rating` holds true ones, so it is not read."""
     wanted = Columns({name: SPELLINGS[name] for name in needed} | {"at_rating": ["at_rating"]})
     with fetched(str(source)) as path:

@@ -1,18 +1,16 @@
 """Failures that can be known before any job trains."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 from pydantic import BaseModel
 
-from cier.coherence import calibrated
 from cier.errors import UserError
+from cier.jobs.judging import judges_of
 from cier.models.adapted import AdaptedConfig
-from cier.pretrained import fetch_config, pretrained_parts
+from cier.pretrained import fetch_config, load_tokenizer, pretrained_parts
 from cier.protocol import Protocol
 from cier.training.runtime import Runtime
 
@@ -36,13 +34,13 @@ def refusals(configs: Mapping[str, BaseModel], runtime: Runtime | None) -> dict[
 
 
 def fetch_judges(protocol: Protocol) -> None:
-    """Bring the current commits of what every model is scored with. Raises if a judge is absent."""
-    if not Path(protocol.reference_tokenizer).is_dir():
-        with suppress(UserError):  # a tokenizer needs no model beside it
-            fetch_config(protocol.reference_tokenizer, None)
-    fetch_config(protocol.judge, None)
-    if protocol.calibrated_judge:
-        fetch_config(calibrated.MODEL, None)
+    """The same for what every model is scored with. Raises if any of it cannot be had."""
+    try:
+        fetch_config(protocol.reference_tokenizer, None)
+    except UserError:  # a tokenizer needs no model beside it
+        load_tokenizer(protocol.reference_tokenizer)
+    for judge in judges_of(protocol):
+        fetch_config(judge, None)
 
 
 def _check_memory(

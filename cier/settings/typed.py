@@ -1,6 +1,7 @@
 """Values as people type them. Each parser takes every text that was given for one option."""
 
 import re
+from typing import Any
 
 
 def names(*texts: str) -> list[str]:
@@ -37,3 +38,12 @@ def scale(*texts: str) -> tuple[float, float]:
     except ValueError:
         raise ValueError("Give two numbers, such as 0,10.") from None
     return low, high
+
+
+def stripped(value: Any) -> Any:
+    """Without the spaces and newlines around its texts, or the blank texts in its lists."""
+    if isinstance(value, list):
+        return [each for each in map(stripped, value) if not isinstance(each, str) or each]
+    if isinstance(value, dict):
+        return {stripped(key): stripped(each) for key, each in value.items()}
+    return value.strip() if isinstance(value, str) else value

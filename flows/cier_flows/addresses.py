@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import tomllib
 from collections.abc import Iterator
@@ -36,6 +37,11 @@ def free_port(port: int = 0) -> int:
     """`port`, or any if that is 0. Raises if it cannot be had."""
     with socket.create_server((LOOPBACK, port)) as probe:
         return int(probe.getsockname()[1])
+
+
+def new_login() -> str:
+    """USER:PASSWORD for a server, since every account on the machine can reach loopback."""
+    return f"cier:{secrets.token_hex(24)}"
 
 
 def is_http(uri: str) -> bool:

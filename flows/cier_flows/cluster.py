@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 from prefect.settings import get_current_settings
 
-from cier.errors import RunStopped, UserError
+from cier.errors import UserError
 from cier.processes.liveness import Owner
 from cier.processes.machine import Machine, Slot
 from cier.processes.steps import Step
@@ -60,7 +60,8 @@ def open_cluster(address: str) -> Iterator[Any]:
     """Prefect's task runner for this scheduler."""
     api = get_current_settings().api
     place = urlsplit(address if "://" in address else f"//{address}")
-    is_private = place.scheme == "tls" or place.hostname in addresses.OWN_NAMES
+    own = [each.address for card in psutil.net_if_addrs().values() for each in card]
+    is_private = place.scheme == "tls" or place.hostname in (*addresses.OWN_NAMES, *own)
     if (api.key or api.auth_string or urlsplit(api.url or "").password) and not is_private:
         raise UserError(
             "Prefect sends its credentials to the Dask workers, and this connection is not "
@@ -98,11 +99,7 @@ def slot_of_this_worker(step: Step) -> Iterator[Slot]:
     """For one stage, since a Dask worker outlives the run and must not keep its GPU."""
     from distributed import get_worker
 
-    if not step.is_current():
-        raise RunStopped(
-            f"The Dask worker on {os.uname().nodename} has other code, libraries or pretrained "
-            "models than this run. Install the same, and start it again."
-        )
+    step.require_same_installation()
     environment, runtime = dict(os.environ), step.job.runtime
     if get_worker().nanny:
         # The nanny sets these to 1. What it was started with is what the user set.
@@ -113,4 +110,4 @@ def slot_of_this_worker(step: Step) -> Iterator[Slot]:
         _whole_cpu if runtime.device == "cpu" else nullcontext(),
         Machine(runtime, step.owner, environment) as machine,
     ):
-        yield machine.take()
+        yield machine.take_now()

@@ -8,7 +8,7 @@ from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from cier.coherence.human import import_sheets, merged_labels
-from cier.coherence.labels import LLM, label_metrics
+from cier.coherence.labels import label_metrics
 from cier.coherence.llm_settings import LlmSettings
 from cier.data.predictions import HUMAN_LABELS, LLM_LABELS
 from cier.display import say, showing_progress
@@ -23,12 +23,16 @@ from cier_flows.tracking.run import Run
 from cier_flows.tracking.store import Tracker
 
 
-def _store(labels: pl.DataFrame, name: str, result: Result, tracker: Tracker) -> list[Run]:
-    """In every job that has these predictions. Gives those that MLflow still takes figures for."""
+def _sharing(result: Result, tracker: Tracker) -> list[Run]:
+    """The jobs that have this one's predictions, and so its labels."""
     own = tracker.get(result.run_id) if result.run_id else None  # an added row has no run
-    runs = [own] if own else []
     if own and PREDICTIONS_KEY in own.tags:
-        runs = list(with_predictions(tracker, own.tags[PREDICTIONS_KEY]))
+        return list(with_predictions(tracker, own.tags[PREDICTIONS_KEY]))
+    return [own] if own else []
+
+
+def _store(labels: pl.DataFrame, name: str, result: Result, runs: list[Run]) -> list[Run]:
+    """Gives those of the runs that MLflow still takes figures for."""
     for folder in {result.folder, *(run.folder for run in runs)}:
         with staged(folder / name) as temporary:
             labels.write_parquet(temporary)
@@ -52,24 +56,20 @@ def ask_llm(results: Sequence[Result], settings: LlmSettings, parent: Parent) ->
     with showing_progress("LLM judge", get_run_logger().info) as show:
         judged = LlmJudge(settings, home("llm")).judge(samples, announce, show)
     for (result, _), labels in zip(chosen, judged, strict=True):
-        for run in _store(labels, LLM_LABELS, result, parent.tracker):
+        for run in _store(labels, LLM_LABELS, result, _sharing(result, parent.tracker)):
             _log_judge(labels, settings, run)
     if judged:
         _log_judge(pl.concat(judged), settings, parent.run)  # with the rows that have no run
 
 
 def _log_judge(labels: pl.DataFrame, settings: LlmSettings, run: Run) -> None:
-    from cier.coherence.llm import PROMPT
+    from cier.coherence.llm import how_it_judged, usage
 
     # Tags, since a job can be judged again and a parameter cannot change.
     run.set_tags({"llm_model": settings.model, "llm_server": settings.server})
-    versions = labels["llm_served_by"].drop_nulls().unique().sort().to_list()
-    asked = settings.model_dump(include={"model", "rows", "reasoning"})
-    write_json(run.folder / "llm_judge.json", asked | {"served_by": versions, "prompt": PROMPT})
+    write_json(run.folder / "llm_judge.json", how_it_judged(labels, settings))
     run.publish("llm_judge.json")
-    tokens = {name: float(labels[name].sum()) for name in labels.columns if "tokens" in name}
-    rows = labels["llm_answer"].count()
-    run.log_metrics({"llm_rows": rows, "llm_unjudged": rows - labels[LLM].count(), **tokens})
+    run.log_metrics(usage(labels))
 
 
 def import_from_people(sheets: Sequence[Path]) -> list[str]:
@@ -78,9 +78,10 @@ def import_from_people(sheets: Sequence[Path]) -> list[str]:
     tracker, run_ids, changed = Tracker(), labels["run_id"].unique().sort().to_list(), 0
     for result in jobs_of(tracker, run_ids).results:
         if len(own := labels.filter(run_id=result.run_id)):
-            rows = int(result.figures["test_rows"])
-            merged, replaced = merged_labels(result.folder / HUMAN_LABELS, own, rows)
-            _store(merged, HUMAN_LABELS, result, tracker)
+            runs, rows = _sharing(result, tracker), int(result.figures["test_rows"])
+            stored = [run.fetched(HUMAN_LABELS) for run in runs]
+            merged, replaced = merged_labels(stored, own, rows)
+            _store(merged, HUMAN_LABELS, result, runs)
             changed += replaced
     say(f"Imported the labels of {', '.join(labels['annotator'].unique().sort())}.")
     if empty:

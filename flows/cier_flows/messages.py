@@ -12,6 +12,7 @@ from prefect.runtime import deployment
 
 from cier.display import say
 from cier.errors import UserError
+from cier.settings.typed import stripped
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -36,21 +37,13 @@ def for_the_form(function: Callable[_P, _T]) -> Callable[_P, _T]:
     def wrapper(*arguments: Any, **options: Any) -> _T:
         hide_tracebacks_of_mistakes()
         try:
-            return function(*map(_stripped, arguments), **_stripped(options))
+            return function(*map(stripped, arguments), **stripped(options))
         except UserError as error:
             if deployment.id:
                 error.args = (_OPTION.sub(_as_parameter, str(error)),)
             raise
 
     return wrapper
-
-
-def _stripped(value: Any) -> Any:
-    if isinstance(value, list):
-        return [each for each in map(_stripped, value) if not isinstance(each, str) or each]
-    if isinstance(value, dict):
-        return {_stripped(key): _stripped(each) for key, each in value.items()}
-    return value.strip() if isinstance(value, str) else value
 
 
 def _as_parameter(found: re.Match[str]) -> str:

@@ -43,7 +43,6 @@ def _saved_model(name: str | None, model: str | None) -> Path:
     result = chosen_job(list(jobs), model)
     job = jobs[result]
     say(f"Model: {job.info.run_name}, preset {result.parameters['preset']}, run {job.id}")
-    job.fetch("model")
-    if not (job.folder / "model").exists():
+    if not job.fetched("model").exists():
         raise UserError(f"The model is neither in {job.folder} nor in MLflow.")
     return job.folder / "model"

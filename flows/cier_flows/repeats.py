@@ -32,6 +32,8 @@ def earlier_report(plan: Plan, datasets: Sequence[str], splits: Sequence[int]) -
     fetch_judges(plan.protocol)
     stored = (store_dataset(source, name, home("datasets")) for name, source in sources.items())
     orders = benchmark_orders(plan, [with_splits(data, plan, splits) for data in stored])
+    if any(home("checkpoints", order.checkpoint_key).exists() for order in orders):
+        return None  # a fresh run was cut off
     if not (run := next((each for each in runs if each.tags["cier.work"] == _work(orders)), None)):
         return None
     try:
@@ -52,4 +54,4 @@ def _request(plan: Plan, names: Sequence[str]) -> str:
 
 
 def _work(orders: Sequence[Order]) -> str:
-    return digest([(order.label, order.keys) for order in orders])
+    return digest([(order.label, order.job.dataset.name, order.keys) for order in orders])

@@ -140,7 +140,6 @@ class Runner:
     def _run_step(self, step: Step, slot: Any, run: Run, after: Any) -> tuple[Outcome, Any]:
         """A cached stage whose folder is gone is submitted again, past the cache."""
         is_fresh = self._fresh and step.key not in self._refreshed
-        self._refreshed.add(step.key)
         for refresh in (is_fresh, True):
             future = stages.submit(step, slot, self._task_runner, refresh, after)
             while not future.wrapped_future.done():
@@ -149,5 +148,6 @@ class Runner:
                 future.wait(_SECONDS_BETWEEN_CURVES)
                 step.owner.check()
             if outcome := step.collect(future.result()):
+                self._refreshed.add(step.key)
                 return outcome, future
         raise UserError(f"{step.job.folder_of(step.stage)} was removed while the job ran.")

@@ -14,12 +14,15 @@ from prefect.locking.protocol import LockManager
 from prefect.transactions import get_transaction
 
 from cier.display import showing_progress
+from cier.errors import Busy
 from cier.jobs.outcome import STAGE_FOLDERS
 from cier.processes.liveness import Owner
 from cier.processes.machine import Slot
 from cier.processes.steps import Step
 from cier_flows.cluster import slot_of_this_worker
 from cier_flows.messages import hide_tracebacks_of_mistakes
+
+_SECONDS_BETWEEN_TRIES = 30
 
 
 def _run(step: Step, slot: Slot | None) -> str:
@@ -66,9 +69,13 @@ def submit(step: Step, slot: Slot | None, task_runner: Any, refresh: bool, after
     locks = _FileLocks(step.owner)  # type: ignore[abstract]  # a task needs only these methods
     cached = _TASKS[step.stage].with_options(
         cache_policy=policy.configure(isolation_level="SERIALIZABLE", lock_manager=locks),
-        result_storage=step.owner.home / "cache" / step.stage,
+        result_storage=step.cache_entry.parent,
         result_serializer="json",
         refresh_cache=refresh,
+        # A retry lets go of the stage's lock, which the run that has the GPU may be waiting for.
+        retries=0 if slot else 10**6,
+        retry_delay_seconds=_SECONDS_BETWEEN_TRIES,
+        retry_condition_fn=lambda *run: isinstance(run[-1].result(raise_on_failure=False), Busy),
     )
     edges = {"step": {TaskRunResult(id=after.task_run_id)}} if after else None
     return task_runner.submit(cached, {"step": step, "slot": slot}, dependencies=edges)

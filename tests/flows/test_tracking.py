@@ -2,9 +2,14 @@ import json
 
 import polars as pl
 import pytest
+from prefect import flow, get_client
+from prefect.runtime import flow_run
+from prefect.states import Running
 
 from cier.errors import UserError
 from cier_flows import messages
+from cier_flows.stack.prefect_client import talking_to
+from cier_flows.tracking.flow_runs import parent_run
 from cier_flows.tracking.store import Tracker
 
 
@@ -42,3 +47,28 @@ def test_a_deployments_advice_names_parameters(said, in_the_form, monkeypatch):
         with pytest.raises(UserError) as raised:
             fail()
         assert str(raised.value) == expected
+
+
+def test_a_dead_run_is_closed_by_the_next_but_not_by_its_own_retry(
+    prefect_server, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CIER_HOME", str(tmp_path))
+    (tmp_path / "running").mkdir()
+    (tmp_path / "running" / ".DS_Store").touch()
+    states = []
+
+    @flow(retries=1)
+    def retried():
+        with parent_run("benchmark", "a"):
+            states.append(client.read_flow_run(flow_run.id).state_name)
+            assert len(states) == 2
+
+    with talking_to(prefect_server), get_client(sync_client=True) as client:
+        dead = client.create_flow_run(retried, state=Running())
+        tracker = Tracker()
+        left_open = tracker.client.create_run("1", tags={"prefect_flow_run_id": str(dead.id)})
+        (tmp_path / "running" / str(dead.id)).touch()
+        retried()
+        assert states == ["Running", "Running"]
+        assert client.read_flow_run(dead.id).state_name == "Crashed"
+    assert tracker.get(left_open.info.run_id).info.status == "KILLED"

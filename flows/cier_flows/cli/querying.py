@@ -52,17 +52,15 @@ def explain(
     query: _Query = _Query(),
 ) -> None:
     """Predict a user's rating of an item, and explain it."""
-    from cier.querying.files import answer_table, answers_table, check_answers_file, read_questions
+    from cier.querying.files import answer_table, answers_table, check_answers_file, read_pairs
 
     if (user is None or item is None) if pairs is None else (user or item):
         raise UserError("Give both --user and --item, or else --pairs FILE.")
     if query.out:
         check_answers_file(query.out)
-    users, items, ratings = [user or ""], [item or ""], [rating]
-    if pairs:
-        asked = read_questions(pairs, ["user", "item"])
-        users, items = asked["user"].to_list(), asked["item"].to_list()
-        ratings = [rating if own is None else own for own in asked["at_rating"]]
+    users, items, ratings = (
+        read_pairs(pairs, rating) if pairs else ([user or ""], [item or ""], [rating])
+    )
     predictor = open_model(run, query.model)
     with showing_progress(predictor.name) as listener:
         answers = predictor.explain_pairs(users, items, ratings, listener)
@@ -87,17 +85,12 @@ def recommend(
     query: _Query = _Query(),
 ) -> None:
     """Give a user's best unseen items, each explained."""
-    from cier.querying.files import answers_table, check_answers_file, read_questions
+    from cier.querying.files import answers_table, check_answers_file, read_candidates, read_users
 
     if query.out:
         check_answers_file(query.out)
-    asking, candidates = [user or ""], None
-    if users:
-        asking = read_questions(users, ["user"])["user"].to_list()
-    if pairs:
-        listed = read_questions(pairs, ["user", "item"]).group_by("user", maintain_order=True)
-        candidates = dict(listed.agg("item").iter_rows())
-        asking = list(candidates)
+    candidates = read_candidates(pairs) if pairs else None
+    asking = read_users(users) if users else list(candidates or [user or ""])
     predictor = open_model(run, query.model, dataset)
     with showing_progress(predictor.name) as listener:
         answers = predictor.recommend_many(asking, top, candidates, listener)

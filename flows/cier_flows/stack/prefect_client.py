@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from cier.errors import UserError
+from cier.processes.service import Service
 from cier_flows import addresses
 from cier_flows.databases import opening_database
-from cier_flows.home import point_prefect_at_home
-from cier_flows.stack.services import Service, new_login
+from cier_flows.home import home, point_prefect_at_home
 
 
 def set_up_prefect() -> None:
@@ -43,10 +43,10 @@ def named_server() -> str | None:
 def temporary_server() -> Iterator[dict[str, str]]:
     """The variables that lead to it. It starts meanwhile, and lasts until Prefect's last logs."""
     with opening_database("prefect"):
-        port, login = addresses.free_port(), new_login()
+        port, login = addresses.free_port(), addresses.new_login()
         arguments = ["cier_flows.stack.prefect_server", str(port), "temporary"]
         environment = os.environ | {"PREFECT_SERVER_API_AUTH_STRING": login}
-        server = Service("temporary Prefect server", arguments, environment)
+        server = Service("temporary Prefect server", arguments, environment, home("logs"))
         atexit.register(server.stop)
         api = f"http://{addresses.LOOPBACK}:{port}/api"
         yield {

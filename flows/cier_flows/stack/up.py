@@ -16,11 +16,11 @@ from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
 from cier.errors import UserError
+from cier.processes.service import Service
 from cier_flows import addresses
 from cier_flows.databases import opening_database
 from cier_flows.home import home, writable_home
 from cier_flows.stack.prefect_client import talking_to
-from cier_flows.stack.services import Service, new_login
 from cier_flows.tracking.flow_runs import close_dead_runs, crash_in_prefect
 from cier_flows.tracking.store import Tracker
 
@@ -92,7 +92,7 @@ def _end_runs(tracker: Tracker, is_own_server: bool) -> None:
 class _Stack(ExitStack):
     def __init__(self) -> None:
         super().__init__()
-        self.login = new_login()
+        self.login = addresses.new_login()
         self.services: list[Service] = []
         self.servers: dict[Service, str] = {}  # each with an address that will answer
         self._environment = os.environ | {"PWD": str(Path.cwd())}  # read by prefect.yaml
@@ -164,7 +164,7 @@ class _Stack(ExitStack):
         self._start("Prefect worker", ["prefect", "worker", "start", "-p", _WORK_POOL, "--limit=1"])
 
     def _start(self, name: str, arguments: list[str], **variables: str) -> Service:
-        service = Service(name, arguments, self._environment | variables)
+        service = Service(name, arguments, self._environment | variables, home("logs"))
         self.callback(service.stop)
         self.services.append(service)
         return service

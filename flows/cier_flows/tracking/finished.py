@@ -8,11 +8,11 @@ from typing import NamedTuple
 from mlflow.entities import ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from cier.data.predictions import PREDICTIONS, VERDICTS
+from cier.data.predictions import PREDICTIONS
 from cier.errors import UserError
 from cier.files import RESULT
 from cier.models import FLOORS
-from cier.report.results import LABELS, Result
+from cier.report.results import BESIDE, Result
 from cier_flows.home import home
 from cier_flows.tracking import version_1
 from cier_flows.tracking.run import Run
@@ -44,10 +44,12 @@ def jobs_of(tracker: Tracker, names: Sequence[str]) -> Jobs:
         found |= {job.id: (job, result) for job, result in jobs}
     for job, result in found.values():
         if result and result.is_tested:
-            job.fetch(PREDICTIONS, VERDICTS, again=LABELS)  # another machine may have added labels
+            for name in BESIDE:
+                job.fetched(name)
             _require(job, PREDICTIONS)
     results = [result for _, result in found.values() if result]
-    failed = [job for job, result in found.values() if not result]
+    finished = {job.info.run_name for job, result in found.values() if result}
+    failed = [job for job, _ in found.values() if job.info.run_name not in finished]
     return Jobs(
         results, [(job.info.run_name, job.tags.get("error", job.info.status)) for job in failed]
     )
@@ -67,8 +69,7 @@ def children(tracker: Tracker, parent: Run) -> list[tuple[Run, Result | None]]:
 def result_of(job: Run) -> Result | None:
     if job.info.status != "FINISHED":
         return None
-    job.fetch(RESULT)
-    if POSITION not in job.tags and not (job.folder / RESULT).exists():
+    if POSITION not in job.tags and not job.fetched(RESULT).exists():
         return version_1.result_of(job)  # in a store that is shared or read-only, so not migrated
     _require(job, RESULT)
     return Result.open(job.folder)
@@ -119,7 +120,7 @@ def _is_floor_of(result: Result | None, other: Result | None) -> bool:
 
 
 def _require(job: Run, name: str) -> None:
-    if not (job.folder / name).exists():
+    if not job.fetched(name).exists():
         raise UserError(
             f"{job.folder / name} is gone, and MLflow has no copy. Restore it, run the benchmark "
             f"again, or delete the run {job.id} in MLflow."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import BaseFileLock, FileLock
@@ -62,17 +63,19 @@ def parent_run(kind: str, subject: str) -> Iterator[Parent]:
             parent.describe()
             yield parent
         owner.marker.unlink()  # after a failure, the next run sees to what is left open
+    Path(life.lock_file).unlink(missing_ok=True)
 
 
 def close_dead_runs(tracker: Tracker) -> None:
     """Those whose process was killed, or could not reach MLflow at its end."""
-    for marker in home("running").glob("*"):
+    for marker in home("running").glob("????????-????-????-????-????????????"):
         if not Owner(home(), marker.name).is_alive():
             condition = f"tags.{_FLOW_RUN_ID} = '{marker.name}' and status = 'RUNNING'"
             for run in list(tracker.search(condition)):
                 tracker.client.set_terminated(run.id, "KILLED")
                 remove_unfinished(run.folder)
-            crash_in_prefect(id={"any_": [marker.name]})
+            if marker.name != flow_run.id:  # Retry in Prefect's UI keeps the id
+                crash_in_prefect(id={"any_": [marker.name]})
             marker.unlink(missing_ok=True)
             home("locks", marker.name).unlink(missing_ok=True)
 
@@ -80,7 +83,7 @@ def close_dead_runs(tracker: Tracker) -> None:
 def crash_in_prefect(**conditions: Any) -> None:
     """End these flow runs and their tasks, which have no process, if they have begun."""
     begun: Any = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
-    crashed: Any = Crashed(message="Its process was stopped. Start it again, and it goes on.")
+    crashed: Any = Crashed(message="Its process was stopped. Start it again, not fresh, to go on.")
     with get_client(sync_client=True) as client:
         runs = FlowRunFilter(**conditions)
         for task in client.read_task_runs(

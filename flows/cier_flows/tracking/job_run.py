@@ -60,9 +60,8 @@ class JobRun(Record):
         preview = pl.read_parquet(run.folder / PREDICTIONS, n_rows=_PREVIEW_ROWS, glob=False)
         run.write_tables({"predictions.json": preview})
         # Labels belong to the predictions, whichever job they were given for.
-        earlier = with_predictions(self._parent.tracker, key)
-        if other := next((job for job in earlier if job.info.status == "FINISHED"), None):
-            other.fetch(again=LABELS)
-            for path in filter(Path.exists, (other.folder / name for name in LABELS)):
-                link_files(path, run.folder / path.name)
         run.set_tags({PREDICTIONS_KEY: key})
+        jobs = list(with_predictions(self._parent.tracker, key))
+        for name in LABELS:
+            if labels := next(filter(Path.exists, (job.fetched(name) for job in jobs)), None):
+                link_files(labels, run.folder / name)

@@ -16,6 +16,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_LOGGED_ARTIF
 from mlflow.utils.validation import MAX_TAG_VAL_LENGTH
 
 from cier.files import link_files, staged
+from cier.report.results import LABELS
 from cier_flows import addresses
 from cier_flows.home import home
 
@@ -79,13 +80,14 @@ class Run:
         else:
             self._client.log_artifacts(self.id, str(self.folder))
 
-    def fetch(self, *names: str, again: Iterable[str] = ()) -> None:
-        """Bring those of these artifacts that the folder lacks, and those named in `again`."""
-        wanted = {name for name in names if not (self.folder / name).exists()}.union(again)
-        if wanted and self._local_artifacts != self.folder:
-            for name in wanted & {each.path for each in self._client.list_artifacts(self.id)}:
-                with staged(self.folder / name) as temporary:
-                    self._client.download_artifacts(self.id, name, str(temporary.parent))
+    def fetched(self, name: str) -> Path:
+        """An artifact's place in the folder. Labels are fetched again, since they can change."""
+        path = self.folder / name
+        is_wanted = self._local_artifacts != self.folder and (name in LABELS or not path.exists())
+        if is_wanted and name in {each.path for each in self._client.list_artifacts(self.id)}:
+            with staged(path) as temporary:
+                self._client.download_artifacts(self.id, name, str(temporary.parent))
+        return path
 
     @cached_property
     def _local_artifacts(self) -> Path | None:

@@ -36,11 +36,11 @@ def migrate_home(database: Path, location: str, runs: Iterable[Run]) -> None:
         own = home("runs") / path_in_runs(copy.relative_to(copies).as_posix())
         own.parent.mkdir(parents=True, exist_ok=True)
         if not own.exists():
-            copy.rename(own)
+            shutil.move(copy, own)
         elif not filecmp.cmp(copy, own, shallow=False):  # labels, imported in another CIER_HOME
             older, newer = sorted((copy, own), key=lambda path: path.stat().st_mtime)
-            older.rename(own.with_name(f"older-{own.name}"))
-            newer.rename(own)
+            shutil.move(older, own.with_name(f"older-{own.name}"))
+            shutil.move(newer, own)
     for folder in (copies, home("finished"), home("running")):
         shutil.rmtree(folder, ignore_errors=True)
     for run in runs:

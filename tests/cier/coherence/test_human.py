@@ -1,3 +1,5 @@
+import os
+
 import polars as pl
 import pytest
 import xlsxwriter
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import cohen_kappa_score
 
-from cier.coherence.human import export_sheets, import_sheets
+from cier.coherence.human import export_sheets, import_sheets, merged_labels
 from cier.coherence.labels import cohens_kappa, sampled_rows, wilson_interval
 from cier.errors import UserError
 
@@ -151,3 +153,14 @@ def test_a_sample_is_spread_over_the_splits_and_lies_within_any_larger_one(wante
     samples = [set(sampled_rows(700, split, splits, wanted)) for split in splits]
     assert sum(map(len, samples)) == wanted
     assert samples[0] <= set(sampled_rows(700, splits[0], splits, wanted + 50))
+
+
+def test_new_labels_join_those_of_every_job_with_the_same_predictions(tmp_path):
+    stored = {"a": {"annotator:ann": [1.0, 1.0]}, "b": {"annotator:ann": [None, 0.0]}}
+    for age, (name, labels) in enumerate(stored.items()):
+        pl.DataFrame(labels).write_parquet(tmp_path / name)
+        os.utime(tmp_path / name, (age, age))
+    new = pl.DataFrame({"annotator": ["bo"], "row": [1], "label": [1.0]})
+    merged, changed = merged_labels([tmp_path / name for name in "bca"], new, rows=2)
+    assert merged.to_dict(as_series=False) == {"annotator:ann": [1, 0], "annotator:bo": [None, 1]}
+    assert changed == 0

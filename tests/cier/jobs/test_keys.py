@@ -117,6 +117,16 @@ def test_an_edit_reruns_only_the_stages_that_it_reaches(
     assert changed == [of_cier, of_nrt]
 
 
+def test_an_edit_of_a_stages_own_method_reruns_only_that_stage(dataset, monkeypatch):
+    before = keys_of(dataset)
+    edit(
+        monkeypatch,
+        "jobs/job.py",
+        lambda source: source.replace(b"measures=metrics", b"measures={}"),
+    )
+    assert differing(keys_of(dataset), before) == {"score"}
+
+
 def test_comments_docstrings_and_the_orchestrators_versions_rerun_nothing(dataset, monkeypatch):
     before, real = keys_of(dataset), keys.version
     edit(monkeypatch, "*.py", lambda source: source.replace(b'"""', b'"""New. ', 1) + b"\n# new\n")

@@ -1,6 +1,6 @@
 import pytest
 
-from cier.errors import Abandoned, UserError
+from cier.errors import Abandoned, Busy, UserError
 from cier.processes import machine
 from cier.processes.machine import Gpu, Machine
 from cier.training.runtime import Runtime
@@ -16,7 +16,8 @@ def test_a_gpu_is_one_runs_and_a_claim_is_whole_or_empty(tmp_path, monkeypatch):
     with living_owner(tmp_path) as owner:
         first, second, third = (Machine(Runtime(processes=n), owner) for n in (2, 2, 1))
         assert gpus_of(first.take()) == {"3,5"}
-        assert second._open_slot() is None
+        with pytest.raises(Busy):
+            second.take_now()
         assert gpus_of(third.take()) == {"7"}
         first.close()
         assert gpus_of(second.take()) == {"3,5"}

@@ -4,13 +4,17 @@ from types import SimpleNamespace
 import pytest
 
 from cier.data.sample import synthetic_sample
+from cier.files import write_json
 from cier.models import model_class
+from cier.processes.liveness import Owner
 from cier.processes.machine import Slot
 from cier.processes.steps import Step
 from cier.progress import ignore
 from tests.support import Interrupted, make_job, stopping_at
 
-IN_THIS_PROCESS = SimpleNamespace(run=lambda job, stage, listener: getattr(job, stage)(listener))
+IN_THIS_PROCESS = SimpleNamespace(
+    run=lambda job, stage, listener: getattr(job, stage)(listener), close=lambda: None
+)
 SLOT = Slot(IN_THIS_PROCESS, IN_THIS_PROCESS)
 
 
@@ -24,7 +28,7 @@ def step_of(tmp_path):
         own = replace(job, runtime=runtime, folder=tmp_path / "runs" / run_id)
         own.checkpoints = tmp_path / "checkpoints" / own.checkpoint_key()
         own.folder.mkdir(parents=True, exist_ok=True)
-        return Step(run_id, own, "train", own.key("train"), "", None, fresh)
+        return Step(run_id, own, "train", own.key("train"), "", Owner(tmp_path, "a"), fresh)
 
     return step
 
@@ -39,8 +43,10 @@ def step_of(tmp_path):
 )
 def test_what_resumes_a_checkpoint(step_of, first, second, resumed_at):
     cut = step_of("a", **first)
+    write_json(cut.cache_entry, "an earlier run")
     with pytest.raises(Interrupted):
         cut.run(SLOT, stopping_at(4))
+    assert not cut.cache_entry.exists()
     assert [step for step, _ in cut.curves_so_far()] == [1, 2, 3]
     step = step_of(**second)
     assert step.run(SLOT, ignore)

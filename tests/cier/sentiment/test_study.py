@@ -70,12 +70,12 @@ def test_a_classifier_is_measured_on_hidden_rows_and_learns_from_kept_ones(
     )
     job.train()
     rows = dealt(interactions, PROTOCOL, 0)
-    filled = pl.read_parquet(tmp_path / "model" / "filled.parquet")
+    filled = pl.read_parquet(tmp_path / "model" / "filled.parquet").filter(role=Role.HIDDEN)
     assert set(read_by_classifier) == set(rows.filter(pl.col("role") <= Role.VALIDATION)["reading"])
     assert rows[filled["row"]].equals(rows.filter(role=Role.HIDDEN))
     accuracy = (filled["rating"] == filled["predicted_rating"]).mean()
     assert job.score().measures["accuracy"] == accuracy
-    other = replace(job, als=AlsConfig(rank=3))
+    other = replace(job, als=AlsConfig(rank=3), published=True)
     assert [job.key(stage) == other.key(stage) for stage in job.stages] == [True, False]
 
 

@@ -1,34 +1,30 @@
 """Programs that a command starts, watches and stops."""
 
 import os
-import secrets
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from cier.errors import UserError
 from cier.processes.tether import tethered
-from cier_flows.home import home
 
 _START_SECONDS = 180
 _STOP_SECONDS = 20
 
 
-def new_login() -> str:
-    """USER:PASSWORD for a server, since every account on the machine can reach loopback."""
-    return f"cier:{secrets.token_hex(24)}"
-
-
 class Service:
     """A Python module run as a program, with its output in a log file."""
 
-    def __init__(self, name: str, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, arguments: Sequence[str], environment: Mapping[str, str], logs: Path
+    ) -> None:
         self.name = name
-        self.log = home("logs", f"{name.lower().replace(' ', '-')}.log")
+        self.log = logs / f"{name.lower().replace(' ', '-')}.log"
         self.process = tethered(arguments, self.log, env=environment)
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
