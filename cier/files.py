@@ -15,7 +15,6 @@ from cier.errors import DiskFull, UserError
 
 # What is used of an input is held in memory. Yelp's whole review file is a third of this.
 MAX_FILE_BYTES = 16 * 2**30
-# Python's csv module has the same limit.
 MAX_CELL_CHARACTERS = 131_072
 RESULT = "result.json"  # in the folder of each stage and each job
 UNFINISHED = ".writing-"  # begins the name of what is being written
@@ -50,13 +49,16 @@ def check_size(size: int, name: object) -> None:
 
 @contextmanager
 def open_text(
-    path: Path, encoding: str | None = None, advice: str = "Save it as UTF-8."
+    path: Path,
+    encoding: str | None = None,
+    errors: str = "strict",
+    advice: str = "Save it as UTF-8.",
 ) -> Iterator[TextIO]:
     """In UTF-8, or the UTF-16 of a spreadsheet's "Unicode text", unless an encoding is given."""
     with checked(path).open("rb") as file:
         encoding = encoding or json.detect_encoding(file.peek(4))
         try:
-            yield io.TextIOWrapper(file, encoding)
+            yield io.TextIOWrapper(file, encoding, errors)
         except UnicodeError as error:
             name = encoding.removesuffix("-sig").upper()
             raise UserError(f"{path} is not {name} text. {advice}") from error
@@ -65,13 +67,6 @@ def open_text(
 def read_text(path: Path) -> str:
     with open_text(path) as file:
         return file.read()
-
-
-def open_any_text(path: Path) -> TextIO:
-    """In whatever encoding a spreadsheet chose. A guess, so not for text that is scored."""
-    from charset_normalizer import from_path
-
-    return io.StringIO(str(from_path(checked(path)).best() or ""), newline=None)
 
 
 def read_manifest(path: Path, format_version: int) -> dict[str, Any]:

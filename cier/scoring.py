@@ -9,6 +9,7 @@ from cier.coherence.labels import label_metrics
 from cier.coherence.verdicts import has_coherence, judge_rows, verdict_metrics
 from cier.data.predictions import Predictions
 from cier.metrics.features import FeatureMatches
+from cier.metrics.form import conformed_outputs
 from cier.metrics.invented import Mentions, invented_metrics
 from cier.metrics.rating import rating_metrics
 from cier.metrics.text import USR, Column, TextMatches, sentence_numbers, unique_sentence_ratio
@@ -34,7 +35,9 @@ def judged(
 
 def with_mentions(predictions: Predictions, mentions: Mentions) -> Predictions:
     """With the counts behind `invented_features`. The table needs `item` and `explanation`."""
-    return replace(predictions, table=predictions.table.hstack(mentions.count(predictions.table)))
+    table = predictions.table
+    counts = mentions.count(table.with_columns(conformed_outputs(table)))
+    return replace(predictions, table=table.hstack(counts))
 
 
 def score(
@@ -51,7 +54,8 @@ class Scorer:
         table = self._table = predictions.table
         self._features = self._sentences = self._matches = None
         if "explanation" in table:
-            outputs = split_words(table["explanation"], predictions.tokenised)
+            texts = table["explanation"] if predictions.tokenised else conformed_outputs(table)
+            outputs = split_words(texts, predictions.tokenised)
             self._sentences = sentence_numbers(outputs)
             if "feature" in table:
                 self._features = FeatureMatches(table["feature"].to_list(), outputs)

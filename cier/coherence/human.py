@@ -12,7 +12,7 @@ from cier.coherence.labels import ANNOTATOR, GUIDANCE, shown_rating
 from cier.data.sheets import write_sheet
 from cier.data.tables import PLACE, read_table, require
 from cier.errors import UserError
-from cier.files import open_any_text, staged
+from cier.files import staged
 
 _INSTRUCTIONS_FILE = "instructions.txt"
 _INSTRUCTIONS = f"""{GUIDANCE}
@@ -135,17 +135,18 @@ def _sheet_files(path: Path) -> list[Path]:
 
 
 def _read_sheet(path: Path, asked: Mapping[str, tuple[str, str]]) -> pl.DataFrame:
-    # Only ASCII is used of a sheet, so a wrong guess at its encoding can change no label.
-    table = read_table(path, ("id", "coherent", "rating", "explanation"), open_any_text)
+    # Only ASCII is used of a sheet, so whatever encoding a spreadsheet chose will do.
+    table = read_table(path, ("id", "coherent", "rating", "explanation"), errors="replace")
     for name in ("id", "coherent"):
         if name not in table:
             raise UserError(f"{path} has no column named {name}. Restore the sheet's header.")
-    table = table.with_columns(pl.all().str.strip_chars().replace("", None))
     table = table.filter(pl.any_horizontal(pl.col("id", "coherent").is_not_null()))
     ids = table["id"].str.to_lowercase()
     require(table, ids.is_in(list(asked)), "id", "one that this CIER_HOME exported", path)
     if "rating" in table:
-        same = table["rating"] == pl.Series([asked[own][0] for own in ids], dtype=pl.String)
+        same = table["rating"].cast(pl.String) == pl.Series(
+            [asked[own][0] for own in ids], dtype=pl.String
+        )
         require(table, same, "rating", "that of its id (sort whole rows only)", path)
     if "explanation" in table:
         texts = zip(table["explanation"], ids, strict=True)

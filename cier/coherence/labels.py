@@ -17,6 +17,8 @@ BY_LLM = Metric("coherence_llm", "LLM judge", "coherence")
 BY_PEOPLE = Metric("coherence_human", "Human", "coherence")
 LABEL_METRICS = (BY_LLM.key, BY_PEOPLE.key)
 
+A_WORD = r"\w"
+
 LLM = "llm"
 ANNOTATOR = "annotator:"  # begins the name of each person's column
 

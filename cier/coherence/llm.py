@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from cier.coherence.labels import GUIDANCE, LLM, shown_rating
+from cier.coherence.labels import A_WORD, GUIDANCE, LLM, shown_rating
 from cier.coherence.llm_client import LlmClient, Reply, Stopped
 from cier.coherence.llm_settings import LlmSettings
 from cier.files import write_json
@@ -70,6 +71,8 @@ class LlmJudge:
         return self.cache / digest[:2] / f"{digest}.json"
 
     def _cached(self, question: str) -> Reply | None:
+        if not re.search(A_WORD, json.loads(question)["sentence"]):
+            return Reply("no")  # it explains nothing, and is not worth paying for
         with suppress(FileNotFoundError, ValueError, TypeError):
             return Reply(**json.loads(self._path(question).read_bytes()))
         return None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from cier.coherence.labels import A_WORD
 from cier.coherence.rule import coherence_metrics
 from cier.data.predictions import FORCED_COLUMNS
 from cier.metrics.metric import Metric
@@ -51,7 +52,12 @@ def judge_rows(
 
         tones = load_tone_reader(str(judge.model.device)).tones(texts[: len(table)], listener)
         verdicts = verdicts.with_columns(calibrated=fits_rating(table["predicted_rating"], tones))
-    return verdicts
+    # A text without a word explains nothing, whatever the judges make of it.
+    is_worded = table["explanation"].str.contains(A_WORD)
+    return verdicts.with_columns(
+        pl.when(is_worded).then(pl.col("stars", "expected_stars")),
+        pl.col("^calibrated$") & is_worded,
+    )
 
 
 def verdict_metrics(table: pl.DataFrame) -> dict[str, float]:

@@ -13,11 +13,15 @@ import polars as pl
 from cier.errors import UserError
 from cier.files import checked_parquet, read_manifest, staged, write_json
 
-FORMAT_VERSION = 1
+# Version 1 has no times, items or further ratings.
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 RECORDS = "records.parquet"
 DROPPED = "dropped.parquet"
 SPLITS = "splits.parquet"
+ITEMS = "items.parquet"
+RATINGS = "ratings.parquet"
+TITLES = "titles.parquet"  # in the folder of a job or a model
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -47,6 +51,15 @@ class Dataset:
     synthetic: bool = False
     # The source's rows that made no record, with at least `user` and `item`.
     dropped: pl.DataFrame | None = None
+    items: pl.DataFrame | None = None  # `item`, perhaps `title`, and other facts, all as text
+    # `user`, `item`, `rating` and perhaps `time` of the pairs that have a rating but no record.
+    ratings: pl.DataFrame | None = None
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        if self.items is None or "title" not in self.items:
+            return {}
+        return dict(self.items["item", "title"].drop_nulls().iter_rows())
 
     @property
     def split_numbers(self) -> list[int]:
@@ -66,8 +79,12 @@ class Dataset:
     @property
     def reviewed(self) -> pl.DataFrame:
         """Each user and item that have a review, whether or not it made a record."""
-        tables = [self.records] if self.dropped is None else [self.records, self.dropped]
-        return pl.concat(table["user", "item"] for table in tables).drop_nulls()
+        tables = [t for t in (self.records, self.dropped, self.ratings) if t is not None]
+        return (
+            pl.concat(table["user", "item"] for table in tables)
+            .drop_nulls()
+            .unique(maintain_order=True)
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -80,12 +97,11 @@ class Dataset:
 
     @property
     def contents(self) -> str:
-        """A short name for all that a job reads, which includes the dropped pairs."""
-        if self.dropped is None:
-            return self.fingerprint[:16]
-        return (
-            f"{self.fingerprint[:16]}-{crc32(self.dropped['user', 'item'].write_csv().encode()):x}"
-        )
+        """A short name for all that a stored copy holds."""
+        dropped = None if self.dropped is None else self.dropped["user", "item"]
+        tables = dropped, self.items, self.ratings, self.records.select(pl.col("^time$"))
+        further = [crc32(t.write_csv().encode()) for t in tables if t is not None and t.width]
+        return "-".join([self.fingerprint[:16], *(f"{checksum:x}" for checksum in further)])
 
     def save(self, folder: Path, notes: Mapping[str, Any] | None = None) -> None:
         """`notes` go into the manifest, for people to read."""
@@ -94,8 +110,13 @@ class Dataset:
             write_json(temporary / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
             self.records.write_parquet(temporary / RECORDS)
             self.splits.write_parquet(temporary / SPLITS)
-            if self.dropped is not None:
-                self.dropped.write_parquet(temporary / DROPPED)
+            for name, table in {
+                DROPPED: self.dropped,
+                ITEMS: self.items,
+                RATINGS: self.ratings,
+            }.items():
+                if table is not None:
+                    table.write_parquet(temporary / name)
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
@@ -109,6 +130,8 @@ class Dataset:
                 _read_table(folder / DROPPED, _PAIR_COLUMNS)
                 if (folder / DROPPED).exists()
                 else None,
+                items=optional_table(folder / ITEMS),
+                ratings=optional_table(folder / RATINGS),
             )
         except (KeyError, pl.exceptions.PolarsError) as error:
             raise UserError(f"The dataset in {folder} is damaged: {error}") from error
@@ -120,7 +143,17 @@ def split_part(split: int, part: Part, rows: list[int] | pl.Series) -> pl.DataFr
     return table.select(split=pl.lit(split), part=pl.lit(part), row="row").cast(SPLIT_COLUMNS)
 
 
+def optional_table(path: Path) -> pl.DataFrame | None:
+    return pl.read_parquet(checked_parquet(path), glob=False) if path.is_file() else None
+
+
 def _read_table(path: Path, columns: pl.Schema) -> pl.DataFrame:
     table = pl.scan_parquet(checked_parquet(path), glob=False)
-    marks = pl.selectors.by_name(FILLED, require_all=False)
-    return table.select(*columns, marks).collect().cast(columns)
+    further = pl.selectors.by_name(FILLED, "time", require_all=False)
+    return table.select(*columns, further).collect().cast(columns)
+
+
+def read_titles(folder: Path) -> dict[str, str]:
+    """Those that a job or a saved model keeps, if its dataset had any."""
+    table = optional_table(folder / TITLES)
+    return {} if table is None else dict(table.iter_rows())

@@ -17,6 +17,7 @@ VERDICTS, LLM_LABELS, HUMAN_LABELS = "verdicts.parquet", "llm.parquet", "human.p
 SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
 # What the model wrote when it was told the rating, in a sample of the rows.
 FORCED_COLUMNS = {1: "explanation_at_1", 5: "explanation_at_5"}
+_TOKEN_LIST = r"""^(tensor\(|array\()?[\[(]\s*(['"].*['"]|[0-9, ]*)\s*[\])]+$"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,11 @@ def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:
         raise UserError(f"{path} has no rows.")
     # A model that gives no ratings, or no texts, may leave the column in place with no values.
     unused = [column.name for column in table if column.is_null().all()]
-    table = table.drop(unused).with_columns(pl.exclude(FORCED_COLUMNS.values()).fill_null(""))
-    table = table.with_columns(pl.all().str.strip_chars())
+    texts = pl.selectors.string().exclude(*FORCED_COLUMNS.values())
+    table = table.drop(unused).with_columns(texts.fill_null(""))
+    for name in {"reference", "explanation"} & set(table.columns):
+        if 2 * (is_list := table[name].str.contains(_TOKEN_LIST)).sum() > (table[name] != "").sum():
+            require(table, ~is_list, name, "text, not a list of tokens (join them first)", path)
 
     if "rating" in table:
         ratings = numbers(table, "rating", path)

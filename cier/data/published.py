@@ -4,22 +4,19 @@ import pickle
 import re
 import reprlib
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import polars as pl
 
 from cier.data.dataset import FILLED, PARTS, RECORD_COLUMNS, Dataset, split_part
+from cier.data.items import facts_of
+from cier.data.pickles import load_plain
+from cier.data.spellings import TITLE
+from cier.data.times import kept_times
 from cier.errors import UserError
-from cier.files import checked, read_text, staged
+from cier.files import read_text, staged
 
 REVIEWS = "reviews.pickle"
-
-
-class _PlainDataUnpickler(pickle.Unpickler):
-    """A pickle can call only what it looks up here, so it can run nothing."""
-
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it refers to the Python object {module}.{name}")
 
 
 def read_published(folder: Path) -> Dataset:
@@ -34,7 +31,15 @@ def read_published(folder: Path) -> Dataset:
         for split in sorted(numbered, key=lambda path: int(path.name))
         for part in PARTS
     ]
-    return Dataset(folder.resolve().name, read_pickle(folder / REVIEWS), pl.concat(parts))
+    records, items = read_pickle(folder / REVIEWS), None
+    if TITLE in records:
+        records, items = records.drop(TITLE), facts_of(records, {TITLE: "title"})
+    if "time" in records:
+        try:
+            records = records.with_columns(kept_times(records["time"]))
+        except UserError:  # training does not need them
+            records = records.drop("time")
+    return Dataset(folder.resolve().name, records, pl.concat(parts), items=items)
 
 
 def write_published(dataset: Dataset, folder: Path) -> None:
@@ -52,6 +57,14 @@ def write_published(dataset: Dataset, folder: Path) -> None:
     if FILLED in dataset.records:
         for row in dataset.records[FILLED].arg_true():
             reviews[row][FILLED] = True
+    times, titles = dataset.records.get_column("time", default=None), dataset.titles
+    if times is not None and times.dtype == pl.Datetime:
+        times = times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    for review in reviews:
+        if review["item"] in titles:
+            review[TITLE] = titles[review["item"]]
+    for review, time in zip(reviews, [] if times is None else times, strict=False):
+        review["time"] = time
     with staged(folder) as temporary:
         temporary.mkdir()
         with (temporary / REVIEWS).open("wb") as file:
@@ -64,21 +77,22 @@ def write_published(dataset: Dataset, folder: Path) -> None:
 
 
 def read_pickle(path: Path) -> pl.DataFrame:
-    with checked(path).open("rb") as file:
-        try:
-            reviews = _PlainDataUnpickler(file, encoding="utf-8").load()
-        except Exception as error:  # the pickle module documents no complete list
-            raise UserError(
-                f"{path} could not be read as plain data: {error}. Download it again, or save it "
-                "with only lists, dicts, tuples, strings and numbers."
-            ) from error
+    """The records, with `time` and TITLE where it has them.
+
+    Sentires, the field's extraction tool, writes no template but `text`, and perhaps a `sentence`.
+    """
+    reviews = load_plain(path)
     if not isinstance(reviews, list) or not reviews:
         raise UserError(f"{path} must hold a list of reviews, not {reprlib.repr(reviews)}.")
     for row, review in enumerate(reviews):
         if not isinstance(review, dict):
             raise UserError(f"Row {row} of {path} must be a dict, not {reprlib.repr(review)}.")
     # What is missing or of the wrong kind becomes null, for the data checks to show.
-    templates = [_template(review.get("template")) for review in reviews]
+    is_raw = not any("template" in review for review in reviews)
+    templates = [
+        _template(_first(review.get("sentence")) if is_raw else review.get("template"))
+        for review in reviews
+    ]
     columns = {
         "user": [_identifier(review.get("user")) for review in reviews],
         "item": [_identifier(review.get("item")) for review in reviews],
@@ -86,8 +100,13 @@ def read_pickle(path: Path) -> pl.DataFrame:
         "explanation": [_text(template[2]) for template in templates],
         "feature": [_text(template[0]) for template in templates],
     }
+    more = {"time": _time, TITLE: _text} | ({"text": _text} if is_raw else {})
     try:
         table = pl.DataFrame(columns, schema=RECORD_COLUMNS).fill_nan(None)
+        for name, read in more.items():
+            if any(name in review for review in reviews):
+                values = [read(review.get(name)) for review in reviews]
+                table = table.with_columns(pl.Series(name, values, pl.String))
     except UnicodeError as error:
         raise UserError(f"{path} holds text that is not valid Unicode: {error}.") from error
     filled = pl.Series(FILLED, [review.get(FILLED) is True for review in reviews])
@@ -99,7 +118,17 @@ def _template(value: Any) -> Any:
     return value if isinstance(value, tuple | list) and len(value) >= 3 else (None, None, None)
 
 
+def _first(values: Any) -> Any:
+    return values[0] if isinstance(values, list | tuple) and values else None
+
+
+def _time(value: Any) -> str | None:
+    return str(value) if type(value) in (str, int, float) else None
+
+
 def _identifier(value: Any) -> str | None:
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:  # from a row of pandas
+        value = int(value)
     return str(value) if type(value) in (str, int) else None
 
 

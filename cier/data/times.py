@@ -22,14 +22,38 @@ _RIVALS = (
 )
 _YEAR_LAST_NUMBER = r"^[0-9]{1,2}(\.|[0-9]{2})(19|20)[0-9]{2}$"
 _YEAR = 366 * 86_400
+_EARLIEST_UNIX_TIME = 1e8  # in 1973
 _SAMPLE = 1_000
 
 
-def parse_times(texts: pl.Series) -> pl.Series:
-    """Numbers that sort as the times do. Refuses dates that can be read in two ways."""
+def parse_times(given: pl.Series) -> pl.Series:
+    """Numbers that sort as the times do. Refuses dates that can be read in two orders."""
+    return _seconds(given, exact=False)
+
+
+def kept_times(given: pl.Series) -> pl.Series:
+    """In UTC. Numbers too small to be Unix times stay as they are. Refuses unclear dates."""
+    seconds = _seconds(given, exact=True).alias("time")
+    if given.dtype == pl.String and (_as_numbers(given) is not None):
+        days = seconds.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
+        if days.count() == seconds.count() and seconds.is_between(19e6, 21e6).all():
+            return days.cast(pl.Datetime("us", "UTC"))
+        if not (seconds.abs() >= _EARLIEST_UNIX_TIME).mean() > 0.5:  # type: ignore[operator]
+            return seconds
+    return (seconds * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Datetime("us", "UTC"))
+
+
+def _as_numbers(texts: pl.Series) -> pl.Series | None:
+    """If they are mostly numbers; the rest are marks for a gap, such as NA."""
     numbers = texts.str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None)
-    # Mostly numbers; the rest are marks for a gap, such as NA.
-    if numbers.count() * 2 > texts.count() and not texts.str.contains(_YEAR_LAST_NUMBER).all():
+    are_numbers = numbers.count() * 2 > texts.count()
+    return numbers if are_numbers and not texts.str.contains(_YEAR_LAST_NUMBER).all() else None
+
+
+def _seconds(texts: pl.Series, exact: bool) -> pl.Series:
+    if texts.dtype != pl.String:
+        return texts.dt.epoch("us") / 1e6
+    if (numbers := _as_numbers(texts)) is not None:
         # Unix times in milliseconds or finer become seconds, since a file can mix them.
         thousands = ((numbers.abs().log10() - 8) // 3).clip(0, 3)
         return numbers / 1000**thousands
@@ -45,7 +69,8 @@ def parse_times(texts: pl.Series) -> pl.Series:
             f"The times, such as {example!r}, are not all dates of one form. Write them as "
             "2024-12-31 or as Unix times."
         )
-    if not all(readings[0].arg_sort().equals(each.arg_sort()) for each in readings):
+    compared = readings if exact else [each.arg_sort() for each in readings]
+    if not all(map(compared[0].equals, compared)):
         raise UserError(
             f"Dates such as '{dated[0]}' could begin with the day, the month or the year. Write "
             "them as 2024-12-31."

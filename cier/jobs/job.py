@@ -8,9 +8,10 @@ from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 
+import polars as pl
 from pydantic import JsonValue
 
-from cier.data.dataset import Dataset, Part
+from cier.data.dataset import TITLES, Dataset, Part
 from cier.data.predictions import PREDICTIONS
 from cier.files import staged
 from cier.jobs.base import BaseJob, unpinned
@@ -59,7 +60,7 @@ class Job(BaseJob):
         if ranks.rank() == 0:
             with staged(self.folder_of("train")) as temporary:
                 self._trained.save(temporary, final_place=self.folder_of("train"))
-                (temporary / SEEN).write_bytes(_seen_pairs(self.dataset))
+                _write_catalogue(self.dataset, temporary)
         parameters = self._training_parameters() | self._trained.model.provenance()
         if not isinstance(self._trained.model, Trainable):
             parameters |= {"engine": "none", "zero_stage": 0}
@@ -71,10 +72,7 @@ class Job(BaseJob):
         rename_saved(
             self.folder_of("train"), self.model, self.config, self.protocol.reference_tokenizer
         )
-        seen = self.folder_of("train") / SEEN
-        if seen.read_bytes() != _seen_pairs(self.dataset):
-            with staged(seen) as temporary:
-                temporary.write_bytes(_seen_pairs(self.dataset))
+        _write_catalogue(self.dataset, self.folder_of("train"))
 
     def infer(self, listener: Listener = ignore) -> Outcome:
         trained = self._trained or TrainedModel.open(self.folder_of("train"), self.runtime)
@@ -151,7 +149,21 @@ class Job(BaseJob):
         )
 
 
+def _write_catalogue(dataset: Path, model: Path) -> None:
+    """What a saved model's answers take from its dataset. The model itself reads none of it."""
+    for name, content in _catalogue(dataset).items():
+        if content is None:
+            (model / name).unlink(missing_ok=True)
+        elif not (model / name).exists() or (model / name).read_bytes() != content:
+            with staged(model / name) as temporary:
+                temporary.write_bytes(content)
+
+
 @lru_cache(maxsize=1)  # a stored dataset never changes
-def _seen_pairs(dataset: Path) -> bytes:
-    Dataset.open(dataset).reviewed.write_parquet(file := BytesIO())
-    return file.getvalue()
+def _catalogue(dataset: Path) -> dict[str, bytes | None]:
+    opened = Dataset.open(dataset)
+    opened.reviewed.write_parquet(seen := BytesIO())
+    pl.DataFrame(list(opened.titles.items()), ["item", "title"], orient="row").write_parquet(
+        titles := BytesIO()
+    )
+    return {SEEN: seen.getvalue(), TITLES: titles.getvalue() if opened.titles else None}

@@ -8,9 +8,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, JsonValue
 
+from cier.data.dataset import TITLES
 from cier.errors import UserError
 from cier.files import RESULT, read_manifest, write_json
 from cier.jobs.keys import digest, file_key
+from cier.training.saved import SEEN
 
 FORMAT_VERSION = 1
 
@@ -20,6 +22,8 @@ STAGE_FOLDERS: dict[Stage, str] = {"train": "model", "infer": "inference", "scor
 # An optimizer step, and the losses there.
 CurvePoint = tuple[int, dict[str, float]]
 
+# A job puts its own dataset's beside a model, so they are no part of what training made.
+_OF_THE_DATASET = (SEEN, TITLES)
 _LIBRARIES = "cier torch transformers tokenizers sentencepiece peft deepspeed numpy polars"
 
 
@@ -44,7 +48,11 @@ class Outcome(BaseModel):
 
     def save(self, folder: Path) -> None:
         """Last of all, since this is what makes the folder count as finished."""
-        files = (path for path in folder.rglob("*") if path.is_file())
+        files = (
+            path
+            for path in folder.rglob("*")
+            if path.is_file() and path.name not in _OF_THE_DATASET
+        )
         self.files = {str(path.relative_to(folder)): file_key(path) for path in files}
         write_json(folder / RESULT, {"format_version": FORMAT_VERSION, **self.model_dump()})
 

@@ -3,10 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
+from cier.data.dataset import TITLES, read_titles
+from cier.data.predictions import PREDICTIONS
 from cier.files import link_files, write_json
 from cier.jobs.orders import Order
 from cier.jobs.outcome import STAGE_FOLDERS, Outcome, Stage
 from cier.report.results import Result
+
+_PREVIEW_ROWS = 1_000  # MLflow's UI loads a table whole
 
 
 class Record:
@@ -24,9 +30,17 @@ class Record:
         self.parameters = outcome.parameters | self.parameters
         if stage == "train" and outcome.run_id != self._folder.name:
             self.parameters["weights_from"] = outcome.run_id
-        if "model.json" not in outcome.files:  # a table is also at the top, where users look
-            for name in outcome.files:
-                link_files(self._folder / STAGE_FOLDERS[stage] / name, self._folder / name)
+        # A table is also at the top, where users and reports look.
+        for name in [TITLES] if "model.json" in outcome.files else outcome.files:
+            if (path := self._folder / STAGE_FOLDERS[stage] / name).exists():
+                link_files(path, self._folder / name)
+
+    def preview(self) -> pl.DataFrame:
+        """The first predictions, each with its item's title."""
+        rows = pl.read_parquet(self._folder / PREDICTIONS, n_rows=_PREVIEW_ROWS, glob=False)
+        if titles := read_titles(self._folder):
+            rows.insert_column(2, rows["item"].replace_strict(titles, default=None).alias("title"))
+        return rows
 
     def save(self) -> Result:
         job, folder = self._job, self._folder

@@ -38,6 +38,9 @@ class Sieve:
         sieve._dropped.append(broken)
         sieve.drop("no user", pl.col("user").is_null())
         sieve.drop("no item", pl.col("item").is_null())
+        if sieve.rows["off_scale"].any():
+            sieve.drop("the rating is off the scale", pl.col("off_scale"))
+            sieve.notes.append("If the ratings off the scale are real, state it with --scale.")
         for name in ("user", "item"):
             if count := sieve.rows[name].str.contains(_LIKE_A_GAP).sum():
                 sieve.notes.append(
@@ -48,7 +51,9 @@ class Sieve:
 
     def drop(self, reason: str, which: pl.Expr | pl.Series) -> None:
         mask = self.rows.select(which).to_series()
-        self._dropped.append(self.rows.filter(mask).with_columns(reason=pl.lit(reason))[_SAVED])
+        rating = pl.col("rating").cast(pl.String).str.strip_suffix(".0")
+        leaving = self.rows.filter(mask).with_columns(rating, reason=pl.lit(reason))
+        self._dropped.append(leaving[_SAVED])
         self.rows = self.rows.filter(~mask)
 
     @property
@@ -65,7 +70,7 @@ class Sieve:
             reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in self.reasons.items())
             raise UserError(
                 f"Only {len(self.rows)} usable rows are left, and at least {count} are needed. "
-                + f"Dropped: {reasons}. " * bool(reasons)
+                + (f"Dropped: {reasons}. " if reasons else "")
                 + advice
             )
 

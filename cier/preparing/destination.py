@@ -1,6 +1,6 @@
 """Writing a folder where something of the user's may already be."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,18 +10,17 @@ from cier.files import read_manifest, staged
 
 
 def check_destination(
-    out: Path, source: str, overwrite: bool = False, ours: Collection[str] = ()
+    out: Path, sources: Iterable[str], overwrite: bool = False, ours: Collection[str] = ()
 ) -> None:
     """Only a folder that holds nothing but the files named in `ours` can be overwritten."""
     if blocker := next((p for p in (out, *out.parents) if p.exists() and not p.is_dir()), None):
         raise UserError(f"{blocker} is a file. Choose another --out.")
-    if Path(source).expanduser().resolve().is_relative_to(out):
-        raise UserError(f"{out} holds the source, which is never changed. Choose another --out.")
-    origin = Path(source).expanduser().resolve()
-    if out.is_relative_to(origin):
-        raise UserError(
-            f"{out} is inside the source, which is never changed. Choose another --out."
-        )
+    for origin in (Path(source).expanduser().resolve() for source in sources):
+        if origin.is_relative_to(out) or out.is_relative_to(origin):
+            how = "holds" if origin.is_relative_to(out) else "is inside"
+            raise UserError(
+                f"{out} {how} the source, which is never changed. Choose another --out."
+            )
     if out == Path.cwd():
         raise UserError("The working folder cannot be replaced. Give --out a folder in it.")
     present = {path.name for path in out.iterdir()} if out.exists() else set()

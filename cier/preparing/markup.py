@@ -19,13 +19,17 @@ def _unescape(text: str) -> str:
     return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
 
 
-def strip_markup(texts: pl.Series) -> pl.Series:
-    """Paragraphs stay lines. A text with nothing else in it becomes null."""
+def unescaped(texts: pl.Series) -> pl.Series:
     escaped = texts.filter(texts.str.contains("&[#a-zA-Z]")).unique()
     # Twice, since shops escape what was escaped already.
-    unescaped = pl.Series([_unescape(_unescape(text)) for text in escaped], dtype=pl.String)
+    plain = pl.Series([_unescape(_unescape(text)) for text in escaped], dtype=pl.String)
+    return texts.replace(escaped, plain)
+
+
+def strip_markup(texts: pl.Series) -> pl.Series:
+    """Paragraphs stay lines. A text with nothing else in it becomes null."""
     return (
-        texts.replace(escaped, unescaped)
+        unescaped(texts)
         .str.replace_all(_UNSEEN_ELEMENTS, " ")
         .str.replace_all(_BREAKS, "\n")
         .str.replace_all(_TAGS, "")

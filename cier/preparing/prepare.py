@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
-from cier.data.dataset import DROPPED, FILLED, MANIFEST, RECORDS, SPLITS, Dataset
+from cier.data.dataset import DROPPED, FILLED, ITEMS, MANIFEST, RATINGS, RECORDS, SPLITS, Dataset
 from cier.data.fetch import is_url, public_name
 from cier.data.published import write_published
-from cier.data.reviews import Scale, read_reviews
+from cier.data.reviews import Reviews, Scale, read_reviews
 from cier.data.sources import load_dataset
 from cier.data.times import parse_times
 from cier.errors import UserError
+from cier.files import checked
 from cier.preparing.cleaning import Sieve, copy_groups, in_core, numbered
 from cier.preparing.destination import check_destination, replacing
 from cier.preparing.extraction import extract
+from cier.preparing.keeping import add_times, facts_in_use, further_ratings, item_facts
 from cier.preparing.markup import strip_markup
 from cier.preparing.splitting import TRAIN, as_splits, describe_splits, random_parts, time_parts
 from cier.preparing.summary import Prepared, Summary
@@ -34,9 +36,10 @@ _FEWEST_RECORDS = 3
 
 
 def prepare(
-    source: str | Path,
+    source: Any,
     out: str | Path,
     *,
+    items: Any = None,
     columns: Mapping[str, str] | None = None,
     scale: Scale | None = None,
     encoding: str | None = None,
@@ -47,35 +50,44 @@ def prepare(
     fill_ratings: "str | Filler | None" = None,
     listener: Listener = ignore,
 ) -> Prepared:
-    """Make the dataset folder `out` from a file or URL of reviews. See docs/preparing.md."""
-    source, out = str(source), Path(out).expanduser().resolve()
+    """Make the dataset folder `out` from reviews. See docs/preparing.md.
+
+    `source` and `items` are each a path, a URL, or a polars or pandas table.
+    """
+    out = Path(out).expanduser().resolve()
+    paths = [str(each) for each in (source, items) if isinstance(each, str | Path)]
+    if isinstance(items, str | Path) and "://" not in str(items):
+        checked(Path(items).expanduser())  # now, since the reviews may take minutes
     if split not in ("random", "time"):
         raise UserError(f"There is no split '{split}'. Choose random or time.")
     if seed < 0 or (min_core is not None and min_core < 1):
         raise UserError("The seed must be at least 0, and --min-core at least 1.")
-    ours = (MANIFEST, RECORDS, SPLITS, DROPPED)
-    check_destination(out, source, overwrite, ours)
+    ours = (MANIFEST, RECORDS, SPLITS, DROPPED, ITEMS, RATINGS)
+    check_destination(out, paths, overwrite, ours)
     filler = fill_ratings
     if isinstance(filler, str):
         from cier.sentiment.filling import Filler  # it imports PyTorch
 
         filler = Filler.named(filler)
 
-    reviews = read_reviews(source, columns, scale, encoding, listener=listener)
+    reviews = read_reviews(
+        source, columns, scale, encoding, needs_headline=bool(filler), listener=listener
+    )
+    facts = item_facts(reviews, source, items, encoding, listener)
     if split == "time" and "time" not in reviews.columns:
         raise UserError("A split by time needs times. Name their column: --columns time=NAME.")
     sieve = Sieve.of(reviews)
     sieve.drop_unrated(classifier_texts(sieve.rows, filler.reads).is_not_null() if filler else None)
-    if unrated := sieve.reasons.get("no rating"):
-        sieve.notes += [f"--fill-ratings can rate the {unrated:,} unrated from their text."] * (
-            not filler
-        )
+    if not filler and (unrated := sieve.reasons.get("no rating")):
+        sieve.notes.append(f"--fill-ratings can rate the {unrated:,} unrated from their text.")
     if split == "time":
         sieve.require(_FEWEST_RECORDS, "Check --columns.")
         sieve.rows = sieve.rows.with_columns(moment=parse_times(sieve.rows["time"]))
         sieve.drop("no time", pl.col("moment").is_null())
+    add_times(sieve)
     every_review = sieve.rows
-    _explain(sieve, reviews.columns, listener)
+    _explain(sieve, reviews, listener)
+    unexplained = every_review.join(sieve.rows, ["user", "item"], "anti", maintain_order="left")
     sieve.merge_pairs()
     sieve.require(_FEWEST_RECORDS, "Check --columns. Features are found in English text only.")
     if min_core:
@@ -98,11 +110,19 @@ def prepare(
         records = records.with_columns(text=sieve.rows["words"])
     if sieve.rows["filled"].any():
         records = records.with_columns(sieve.rows["filled"].alias(FILLED))
-    dataset = Dataset(out.name, records, as_splits(splits), dropped=sieve.dropped)
+    if "kept_time" in sieve.rows:
+        records = records.with_columns(time=sieve.rows["kept_time"])
+    ratings = further_ratings(unexplained, records, source, within_records=(min_core or 1) > 1)
+    facts = facts_in_use(facts, records, ratings)
+    dataset = Dataset(
+        out.name, records, as_splits(splits), dropped=sieve.dropped, items=facts, ratings=ratings
+    )
+    if records["rating"].n_unique() == 1:
+        sieve.notes.append("Finding: every rating is the same, so there is none to predict.")
     parts = describe_splits(dataset)
     has_unseen = any(each["unseen_users"] or each["unseen_items"] for each in parts)
     summary = Summary(
-        source=public_name(source) if is_url(source) else Path(source).expanduser().resolve().name,
+        source=_name_of(source),
         options={"scale": scale, "min_core": min_core, "split": split, "seed": seed}
         | ({"filler": filler.settings()} if filler else {}),
         columns=reviews.columns,
@@ -113,8 +133,10 @@ def prepare(
         splits=parts,
         cores=_cores(records, min_core or 1) if has_unseen else {},
         notes=sieve.notes,
+        further_ratings=0 if ratings is None else len(ratings),
+        facts={} if facts is None else {each.name: each.count() for each in facts.drop("item")},
     )
-    check_destination(out, source, overwrite, ours)  # reading may have taken minutes
+    check_destination(out, paths, overwrite, ours)  # reading may have taken minutes
     with replacing(out) as temporary:
         dataset.save(temporary, {"preparation": summary.as_json()})
     return Prepared(out, dataset, summary)
@@ -123,13 +145,31 @@ def prepare(
 def export(dataset: str | Path, out: str | Path) -> None:
     """Write a dataset in the published layout, with the same rows and splits."""
     out = Path(out).expanduser().resolve()
-    check_destination(out, str(dataset))
+    check_destination(out, [str(dataset)])
     write_published(load_dataset(str(dataset)), out)
 
 
-def _explain(sieve: Sieve, given: Mapping[str, str], listener: Listener) -> None:
+def _name_of(source: Any) -> str:
+    if not isinstance(source, str | Path):
+        return "the table"
+    if is_url(str(source)):
+        return public_name(str(source))
+    return Path(source).expanduser().resolve().name
+
+
+def _explain(sieve: Sieve, reviews: Reviews, listener: Listener) -> None:
     """Leave only rows with an explanation and a feature. Given columns stay as they are."""
     sieve.rows = sieve.rows.with_columns(words=strip_markup(sieve.rows["text"]))
+    given = reviews.columns
+    if reviews.is_partly_explained:
+        own = pl.all_horizontal(pl.col("explanation", "feature").is_not_null())
+        sieve.drop("no text", pl.col("words").is_null() & ~own)
+        # From every text, since the features are those that all reviews speak of.
+        found = extract(sieve.rows["words"], listener=listener)
+        kept = (pl.when(own).then(each.name).otherwise(each).alias(each.name) for each in found)
+        sieve.rows = sieve.rows.with_columns(kept)
+        sieve.drop("no sentence about a feature", pl.col("feature").is_null())
+        return
     if "explanation" in given:
         sieve.drop("no explanation", pl.col("explanation").is_null())
     else:

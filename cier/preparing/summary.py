@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cier.data.dataset import PARTS, Dataset
+from cier.data.reviews import describe_columns
 from cier.report.table import Cell, Table, number
 
 
@@ -21,6 +22,8 @@ class Summary:
     splits: list[dict[str, int]]
     cores: dict[int, dict[str, int]]  # what --min-core would leave, if some IDs are unseen
     notes: list[str]
+    further_ratings: int  # of dropped rows that have no sentence, kept for recommending
+    facts: dict[str, int]  # how many items have each
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -32,9 +35,19 @@ class Prepared:
     dataset: Dataset
     summary: Summary
 
+    def describe_first(self) -> str:
+        user, item = self.dataset.records["user", "item"].row(0)
+        title = f" ({self.dataset.titles[item]!r})" if item in self.dataset.titles else ""
+        return f"The first record: user {user!r}, item {item!r}{title}."
+
     def tables(self) -> list[Table]:
         summary = self.summary
-        read = ", ".join(f"{name}={given}" for name, given in summary.columns.items())
+        notes = [describe_columns(summary.columns), *summary.notes]
+        if summary.further_ratings:
+            notes.append(f"{summary.further_ratings:,} ratings with no sentence are kept apart.")
+        if summary.facts:
+            facts = ", ".join(f"{name} ({count:,})" for name, count in summary.facts.items())
+            notes.append(f"Facts about items, and how many have each: {facts}.")
         fates = {"read": summary.rows, "kept": summary.sizes["records"]} | {
             f"dropped: {reason}": count for reason, count in summary.dropped.items()
         }
@@ -52,7 +65,7 @@ class Prepared:
                 f"Rows of {summary.source}",
                 ["Rows", "Count"],
                 [[fate, number(count, 0)] for fate, count in fates.items()],
-                [f"Columns: {read}.", *summary.notes],
+                notes,
             ),
             Table(
                 "Splits by time" if summary.options["split"] == "time" else "Random splits",

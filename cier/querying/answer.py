@@ -19,3 +19,4 @@ class Answer:
     known_user: bool
     known_item: bool
     note: str | None
+    title: str | None = None  # of the item

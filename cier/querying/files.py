@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from cier.data.fetch import fetched
-from cier.data.reviews import SPELLINGS
 from cier.data.sheets import write_sheet
+from cier.data.spellings import SPELLINGS
 from cier.data.tables import Columns, numbers, read_table, require
 from cier.errors import UserError
 from cier.files import staged
@@ -23,7 +23,7 @@ _SCHEMA: dict[str, Any] = {
     **dict.fromkeys(("keyword", "explanation"), pl.String),
     "at_rating": pl.Float64,
     **dict.fromkeys(("known_user", "known_item"), pl.Boolean),
-    "note": pl.String,
+    **dict.fromkeys(("note", "title"), pl.String),
 }
 
 
@@ -48,7 +48,7 @@ def _read_questions(source: Path, needed: Sequence[str]) -> pl.DataFrame:
     """The `needed` IDs, and `at_rating`. A column `rating` holds true ones, so it is not read."""
     wanted = Columns({name: SPELLINGS[name] for name in needed} | {"at_rating": ["at_rating"]})
     with fetched(str(source)) as path:
-        table = read_table(path, wanted).with_columns(pl.all().str.strip_chars().replace("", None))
+        table = read_table(path, wanted).with_columns(pl.col(pl.String).replace("", None))
         for name in needed:
             if name not in table:
                 raise UserError(f"{path} has no column named {name}. Name it in a header.")
@@ -76,7 +76,9 @@ def write_answers(answers: Sequence[Answer], path: Path) -> None:
     table = pl.DataFrame(list(map(asdict, answers)), schema=_SCHEMA)
     if path.suffix.lower() == ".csv":
         shares = {f"p{n + 1}": pl.col("distribution").list.get(n) for n in range(5)}
-        write_sheet(table.select(pl.exclude("distribution"), **shares), path)
+        write_sheet(
+            table.select(pl.exclude("distribution", "title"), **shares, title="title"), path
+        )
         return
     with staged(path) as temporary:
         (table.write_ndjson if path.suffix.lower() == ".jsonl" else table.write_parquet)(temporary)
@@ -108,6 +110,7 @@ def _cells(answer: Answer) -> dict[str, str | Cell]:
     return {
         "User": answer.user,
         "Item": answer.item,
+        "Title": answer.title or "",
         "Rating": "" if answer.rating is None else number(answer.rating),
         "Distribution": "",
         "At rating": "" if answer.at_rating is None else f"{answer.at_rating:g}",

@@ -8,6 +8,7 @@ import polars as pl
 import torch
 from safetensors import SafetensorError
 
+from cier.data.dataset import read_titles
 from cier.data.sources import load_dataset
 from cier.errors import UserError
 from cier.inference import batches, predict, rate
@@ -27,10 +28,12 @@ def load(
     folder = Path(folder).expanduser().resolve()
     if (folder / "model" / "model.json").is_file():
         folder /= "model"
-    seen = None
+    seen, titles = None, {}
     if dataset is not None:
-        seen = load_dataset(str(dataset)).reviewed
+        given = load_dataset(str(dataset))
+        seen, titles = given.reviewed, given.titles
     try:
+        titles = read_titles(folder) | titles
         if seen is None and (folder / SEEN).is_file():
             seen = pl.read_parquet(folder / SEEN, glob=False)["user", "item"]
         trained = TrainedModel.open(folder, runtime)
@@ -44,13 +47,15 @@ def load(
         raise UserError(
             f"The model in {folder} is damaged: {error!r:.200}. Copy it again."
         ) from error
-    return Predictor(trained, seen)
+    return Predictor(trained, seen, titles)
 
 
 class Predictor:
-    def __init__(self, trained: TrainedModel, seen: pl.DataFrame | None) -> None:
+    def __init__(
+        self, trained: TrainedModel, seen: pl.DataFrame | None, titles: Mapping[str, str]
+    ) -> None:
         self.name, self._model, self._ids = trained.name, trained.model, trained.ids
-        self._seen = seen
+        self._seen, self._titles = seen, titles
         self._model.prepare_inference()
 
     def explain(self, user: Id, item: Id, rating: float | None = None) -> Answer:
@@ -155,6 +160,7 @@ class Predictor:
                 known_user=user in self._ids.users,
                 known_item=item in self._ids.items,
                 note=self._note(user, item),
+                title=self._titles.get(item),
             )
             for (user, item, at_rating), rating, distribution, keyword, explanation in zip(
                 asked, *given, strict=True

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from cier.data.dataset import read_titles
 from cier.report.results import Study
 from cier.report.table import Cell, Table, number
 
@@ -22,6 +23,7 @@ class Line:
 class Example:
     user: str
     item: str
+    title: str | None
     lines: list[Line]  # the truth, then each model
 
 
@@ -36,8 +38,14 @@ def examples(study: Study) -> list[Example]:
             shuffled = table.sample(fraction=1, shuffle=True, seed=0)
             by_turn = shuffled.sort(pl.int_range(pl.len()).over("rating"), "rating")
             truth = by_turn.head(_EXAMPLES).sort("rating", "index")
+            titles = read_titles(entry.by_split[split].folder)
             found = [
-                Example(row["user"], row["item"], [Line("Truth", row["rating"], row["reference"])])
+                Example(
+                    row["user"],
+                    row["item"],
+                    titles.get(row["item"]),
+                    [Line("Truth", row["rating"], row["reference"])],
+                )
                 for row in truth.iter_rows(named=True)
             ]
         for example, row in zip(found, table[truth["index"]].iter_rows(named=True), strict=True):
@@ -48,7 +56,7 @@ def examples(study: Study) -> list[Example]:
 def examples_table(study: Study, drawn: list[Example]) -> Table:
     rows: list[list[str | Cell]] = [
         [
-            line.source,
+            f"Truth: {example.title}" if example.title and line.source == "Truth" else line.source,
             "" if line.rating is None else number(line.rating),
             line.explanation,
         ]

@@ -34,11 +34,18 @@ def record_suites(table: pl.DataFrame) -> list[Suite]:
     longest = pl.max_horizontal(pl.col(pl.String).str.len_chars()).fill_null(0)
     lengths = records.select("row", is_short=longest <= MAX_CELL_CHARACTERS)
     short = {f"no text is over {MAX_CELL_CHARACTERS:,} characters": _is_true("is_short")}
+    varied = gxe.ExpectColumnUniqueValueCountToBeBetween(column="rating", min_value=2)
     pairs = records.select("row", "user", "item", is_unique=pl.struct("user", "item").is_unique())
     return [
         Suite("records", records.with_columns(pl.col(pl.String).str.strip_chars()), required),
         Suite("records", lengths, short),
         Suite("records", pairs, {"no pair is repeated": _is_true("is_unique")}, stops_run=False),
+        Suite(
+            "records",
+            records["row", "rating"],
+            {"the ratings are not all the same": varied},
+            stops_run=False,
+        ),
     ]
 
 

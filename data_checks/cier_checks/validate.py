@@ -73,4 +73,6 @@ def _run(suite: Suite, batches: Any) -> Iterator[Check]:
 def _detail(result: dict[str, Any], rows: int) -> str:
     if missing := result.get("partial_missing_list"):
         return f"for: {', '.join(map(str, missing))}"
+    if "unexpected_count" not in result:
+        return "in the table as a whole"
     return f"in {result['unexpected_count']:,} of {rows:,} rows, such as:"

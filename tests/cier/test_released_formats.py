@@ -25,6 +25,12 @@ def test_a_dataset_of_version_1_opens_whole():
     assert opened.fingerprint == "f2048536afa52081dd06fa88d4de99697131c01ed247c6bbf43722aea1ff3084"
 
 
+def test_a_dataset_of_version_2_opens_with_its_times_items_and_ratings():
+    opened = load_dataset(str(RELEASED / "dataset-2"))
+    assert (len(opened.records), len(opened.ratings), len(opened.titles)) == (36, 4, 8)
+    assert opened.records["time"].min().isoformat() == "2020-09-14T12:26:40+00:00"
+
+
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("model-*")), ids=lambda path: path.name)
 def test_a_saved_model_predicts_what_it_did(folder):
     expected = pl.read_parquet(folder / "predictions.parquet")

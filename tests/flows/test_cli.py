@@ -158,3 +158,14 @@ def test_wrong_arguments_end_with_status_2(line, message, capsys):
 def test_every_command_has_help(command, capsys):
     assert main([command, "--help"]) == 0
     assert f"cier {command}" in capsys.readouterr().out
+
+
+def test_a_text_without_a_word_is_coherent_for_no_judge(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("predicted_rating,explanation\n4.2,\n4.2,...\n1,!\n")
+    with scripted_server() as server:
+        options = ["--coherence", "--llm-judge", "--llm-url", server.url, "--html", "a.html"]
+        assert main(["score", "a.csv", *options, "--json"]) == 0
+    metrics = json.loads(capsys.readouterr().out)
+    assert [metrics[f"coherence_{judge}"] for judge in ("bert", "calibrated", "llm")] == [0, 0, 0]
+    assert server.requests == []

@@ -63,7 +63,8 @@ def read_only(folder, *arguments):
 def assert_same_answers(given, expected):
     given, expected = ([each] if isinstance(each, dict) else each for each in (given, expected))
     assert given == [
-        each | {"rating": pytest.approx(each["rating"], abs=1e-4)} for each in expected
+        each | {"title": None, "rating": pytest.approx(each["rating"], abs=1e-4)}
+        for each in expected
     ]
 
 

@@ -106,6 +106,7 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
         cluster.on_machine(f"tcp://127.0.0.1:{free_port()}")(dict)
 
 
+@pytest.mark.slow
 def test_local_jobs_use_every_gpu_and_share_none(benchmark, monkeypatch):
     monkeypatch.setattr(machine, "gpus_for", lambda _: [machine.Gpu(n, f"uuid-{n}") for n in "35"])
     given, start = [], worker.tethered

@@ -2,97 +2,126 @@
 
 import io
 import zipfile
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import polars as pl
 
-from cier.data.tables.columns import PLACE, Broken, Columns
-from cier.data.tables.json_rows import is_json, read_json
-from cier.data.tables.separated import find_header, read_separated
+from cier.data.tables.cells import from_rows, from_typed
+from cier.data.tables.columns import OTHER, PLACE, Broken, Columns
+from cier.data.tables.json_rows import is_json, json_rows
+from cier.data.tables.separated import find_header, separated_rows
 from cier.errors import UserError
 from cier.files import MAX_CELL_CHARACTERS, check_size, checked, checked_parquet, open_text
 
-__all__ = ["PLACE", "Broken", "Columns", "has_header", "numbers", "read_table", "require"]
+__all__ = [
+    "OTHER",
+    "PLACE",
+    "Broken",
+    "Columns",
+    "has_header",
+    "name_of",
+    "numbers",
+    "read_table",
+    "require",
+]
+
+# As a spreadsheet saves a number of twelve digits or more.
+_ROUNDED = r"^[0-9]([.,][0-9]+)?[Ee]\+[1-9][0-9]$"
 
 
 def read_table(
-    path: Path,
+    source: Path | pl.DataFrame,
     wanted: Collection[str] | Columns,
-    opener: Callable[[Path], AbstractContextManager[TextIO]] = open_text,
     broken: list[Broken] | None = None,
+    keep: pl.Expr | None = None,
+    **decoding: Any,
 ) -> pl.DataFrame:
-    """Those of the `wanted` columns that the file has, as text, and PLACE. No empty rows.
+    """PLACE, and those of the `wanted` columns that it has. Text is stripped.
 
-    A line that is not a row is refused, unless there is a list to add it to.
+    A line that is not a row is refused, unless there is a list of `broken` ones to add it to.
+    Only the rows to `keep` are held. `decoding` is for `open_text`.
     """
-    columns = wanted if isinstance(wanted, Columns) else Columns.named(wanted)
-    table = _read(path, columns, opener, broken)
-    for column in table.drop(PLACE):
-        is_short = column.str.len_chars().fill_null(0) <= MAX_CELL_CHARACTERS
-        require(table, is_short, column.name, f"at most {MAX_CELL_CHARACTERS:,} characters", path)
+    columns = wanted if isinstance(wanted, Columns) else Columns({name: [name] for name in wanted})
+    name, parts = name_of(source), []
+    for part in _parts(source, columns, broken, decoding):
+        part = part.with_columns(pl.col(pl.String).str.strip_chars())
+        parts.append(part if keep is None else part.filter(keep))
+    table = pl.concat(parts)
+    for column in table.select(pl.col(pl.String)):
+        lengths = column.str.len_chars().fill_null(0)
+        if (is_long := lengths > MAX_CELL_CHARACTERS).any():
+            if column.name not in columns.unused and not column.name.startswith(OTHER):
+                raise UserError(
+                    f"{name}, {table[PLACE].filter(is_long)[0]}: {column.name} must be at most "
+                    f"{MAX_CELL_CHARACTERS:,} characters, but has {lengths.filter(is_long)[0]:,}. "
+                    "Shorten it."
+                )
+            table = table.with_columns(column.set(is_long, None))
+        if column.name in ("user", "item"):
+            whole = "a whole ID, not one that a spreadsheet has rounded (import it there as text)"
+            require(
+                table, ~column.str.contains(_ROUNDED).fill_null(False), column.name, whole, name
+            )
     return table
 
 
-def _read(
-    path: Path,
-    columns: Columns,
-    opener: Callable[[Path], AbstractContextManager[TextIO]],
-    broken: list[Broken] | None,
-) -> pl.DataFrame:
-    suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(path, columns)
-    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return read_separated(_workbook_as_text(path, columns), path, columns, broken)
-    with opener(path) as file:
-        read = read_json if is_json(file, suffix) else read_separated
-        return read(file, path, columns, broken)
+def name_of(source: Path | pl.DataFrame) -> object:
+    return source if isinstance(source, Path) else "The table"
+
+
+def _parts(
+    source: Path | pl.DataFrame, columns: Columns, broken: list[Broken] | None, decoding: Any
+) -> Iterator[pl.DataFrame]:
+    if isinstance(source, pl.DataFrame):
+        yield from_typed(source.lazy(), name_of(source), columns)
+    elif (suffix := source.suffix.lower()) in (".parquet", ".pq"):
+        try:
+            yield from_typed(pl.scan_parquet(checked_parquet(source), glob=False), source, columns)
+        except pl.exceptions.PolarsError as error:
+            raise UserError(f"{source} is not a Parquet table that can be read: {error}") from error
+    elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        yield from _separated(_workbook_as_text(source, columns), source, columns, broken)
+    else:
+        with open_text(source, **decoding) as file:
+            if is_json(file, suffix):
+                yield from from_rows(json_rows(file, source, columns), source, columns, broken)
+            else:
+                yield from _separated(file, source, columns, broken)
+
+
+def _separated(file: TextIO, path: Path, columns: Columns, broken: Any) -> Iterator[pl.DataFrame]:
+    """Such a file cannot tell an empty text from a gap."""
+    for part in from_rows(separated_rows(file, path, columns), path, columns, broken):
+        yield part.with_columns(pl.all().str.strip_chars().replace("", None))
 
 
 def has_header(path: Path, wanted: Collection[str]) -> bool:
     """Whether a line near the top names several of these columns; one could be a sentence."""
     with open_text(path) as file:
-        return find_header(file, Columns.named(wanted)).columns > 1
+        return find_header(file, Columns({name: [name] for name in wanted})).columns > 1
 
 
 def numbers(table: pl.DataFrame, column: str, path: Path) -> pl.Series:
     """A column of ratings. They are small, so a comma in one can only be a decimal comma."""
-    parsed = table[column].str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
+    parsed = table[column]
+    if parsed.dtype == pl.String:
+        parsed = parsed.str.replace(",", ".").cast(pl.Float64, strict=False)
     require(table, parsed.is_finite(), column, "a number", path)
     return parsed
 
 
-def require(table: pl.DataFrame, holds: pl.Series, column: str, what: str, path: Path) -> None:
+def require(table: pl.DataFrame, holds: pl.Series, column: str, what: str, source: object) -> None:
     """Refuse the file at the first row where `holds` is not true."""
     broken = table.filter(~holds.fill_null(False))
     if not broken.is_empty():
         value = broken[column][0]
         raise UserError(
-            f"{path}, {broken[PLACE][0]}: {column} must be {what}, but is "
-            f"{repr(value[:60]) if value else 'empty'}. Correct or remove such rows "
-            f"({len(broken)} of {len(table)})."
+            f"{source}, {broken[PLACE][0]}: {column} must be {what}, but is "
+            f"{'empty' if value in (None, '') else repr(str(value)[:60])}. Correct or remove such "
+            f"rows ({len(broken)} of {len(table)})."
         )
-
-
-def _read_parquet(path: Path, columns: Columns) -> pl.DataFrame:
-    try:
-        table = pl.scan_parquet(checked_parquet(path), glob=False)
-        schema = table.collect_schema()
-        positions = {
-            name: at
-            for name, at in columns.match(schema.names(), path).items()
-            if not (name in columns.incidental and schema.dtypes()[at].is_nested())
-        }
-        # pandas writes NaN for a gap, and whole numbers beside a gap as floats.
-        floats = pl.selectors.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        named = {name: pl.nth(number).cast(pl.String) for name, number in positions.items()}
-        place = pl.format("row {}", pl.int_range(1, pl.len() + 1)).alias(PLACE)
-        return table.with_columns(floats).select(place, **named).collect()
-    except pl.exceptions.PolarsError as error:
-        raise UserError(f"{path} is not a Parquet table of text and numbers: {error}") from error
 
 
 def _workbook_as_text(path: Path, columns: Columns) -> TextIO:

@@ -1,20 +1,16 @@
 """Text with commas, tabs, semicolons or bars between its cells, and perhaps a title above."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple, TextIO
 
-import polars as pl
-
-from cier.data.tables.columns import Broken, Columns, gather
+from cier.data.tables.columns import Broken, Columns
 from cier.errors import UserError
 
 _SEPARATORS = ",\t;|"
 _MOST_TITLE_LINES = 50
-_NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?")
+_SURELY_A_HEADER = 3  # familiar names on one line
 _ADVICE = (
     'Remove what is not a row, and put text that holds the separator or a " in double quotes, '
     'with each " doubled.'
@@ -29,22 +25,27 @@ class Header(NamedTuple):
 
 def find_header(file: TextIO, columns: Columns) -> Header:
     """The first line and separator that name the most wanted columns."""
-    lines = list(islice(_lines(file, 0), _MOST_TITLE_LINES))
+    lines = list(enumerate(islice(_lines(file), _MOST_TITLE_LINES)))
+    first, text = next((each for each in lines if each[1].strip()), (0, ""))
     # Where nothing is recognised, the message should still list the file's columns.
-    first = next((number for number, line in enumerate(lines) if line.strip()), 0)
-    best = Header(first, max(_SEPARATORS, key="".join(lines[first : first + 1]).count), 0)
-    for number, line in enumerate(lines):
+    best = Header(first, max(_SEPARATORS, key=text.count), 0)
+    for number, line in lines:
         for separator in _SEPARATORS:
             count = columns.count(cells := line.split(separator))
-            # One familiar word among the cells of a later line may be data.
-            if count > best.columns and (count > 1 or number == first or not _has_number(cells)):
+            # One familiar word among the numbers of a later line is data.
+            is_data = count == 1 and number > first and any(c.strip()[:1].isdigit() for c in cells)
+            if count > best.columns and not is_data:
                 best = Header(number, separator, count)
+        if best.columns >= _SURELY_A_HEADER:
+            break
     return best
 
 
-def read_separated(
-    file: TextIO, path: Path, columns: Columns, broken: list[Broken] | None
-) -> pl.DataFrame:
+def separated_rows(
+    file: TextIO, source: object, columns: Columns
+) -> Iterator[tuple[str, list[str]] | Broken]:
+    """The header and then each row, with its place."""
+    csv.field_size_limit(2**31 - 1)  # ours applies only to the columns in use
     skipped, separator, _ = find_header(file, columns)
     # Spreadsheets quote tab-separated fields; scripts join them with tabs and nothing else.
     unquoted = separator == "\t" and _has_bare_quotes(_lines(file, skipped))
@@ -55,53 +56,27 @@ def read_separated(
         skipinitialspace=True,
         strict=True,
     )
-
-    def rows(header: list[str], positions: list[int]) -> Iterator[list[str | None]]:
-        needed = max(number for number, name in enumerate(header, start=1) if name.strip())
-        last_line = reader.line_num
-        for row in reader:
-            first_line, last_line = last_line + 1, reader.line_num
-            if last_line > first_line and _swallows_rows(row, separator):
-                raise UserError(
-                    f"{path}, line {skipped + first_line}: a quote opens a cell that runs over "
-                    f"the rows up to line {skipped + last_line}. {_ADVICE}"
-                )
-            # With one column, a writer marks an empty value by quoting it.
-            if row == header or not ("".join(row).strip() or (row == [""] and needed == 1)):
-                continue
-            place = f"line {skipped + reader.line_num}"
-            if len(row) < needed or "".join(row[len(header) :]).strip():
-                problem = f"the header has {len(header)} fields and this row {len(row)}"
-                message = f"{path}, {place}: {problem}. {_ADVICE}"
-                Broken(place, separator.join(row), message).report(broken)
-            else:
-                yield [place, *[row[at].strip() or None for at in positions]]
-
+    line = skipped + 1
     try:
         header = next(reader, [])
-        positions = columns.match(header, path)
-        return gather(rows(header, list(positions.values())), positions, path)
+        yield "", header
+        needed = max(number for number, name in enumerate(header, start=1) if name.strip())
+        line = skipped + reader.line_num + 1
+        for row in reader:
+            place, line = f"line {line}", skipped + reader.line_num + 1
+            # With one column, a writer marks an empty value by quoting it.
+            if row == header or not (any(map(str.strip, row)) or (row == [""] and needed == 1)):
+                continue
+            if len(row) < needed or any(map(str.strip, row[len(header) :])):
+                problem = f"the header has {len(header)} fields and this row {len(row)}"
+                yield Broken(place, separator.join(row), f"{source}, {place}: {problem}. {_ADVICE}")
+            else:
+                yield place, row
     except csv.Error as error:
-        raise UserError(f"{path}, line {skipped + reader.line_num}: {error}. {_ADVICE}") from error
+        raise UserError(f"{source}, line {line}: {error}. {_ADVICE}") from error
 
 
-def _has_number(cells: list[str]) -> bool:
-    return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
-
-
-def _swallows_rows(row: list[str], separator: str) -> bool:
-    """Whether a line inside a cell has numbers where the row itself has, as another row would."""
-    numeric = [at for at, cell in enumerate(row) if _NUMBER.fullmatch(cell)]
-    for position, cell in enumerate(row):
-        for line in cell.split("\n")[1:]:
-            cells = line.split(separator)
-            shared = [cells[at] for at in numeric if at < len(cells)]
-            if len(cells) > position and shared and all(map(_NUMBER.fullmatch, shared)):
-                return True
-    return False
-
-
-def _lines(file: TextIO, first: int) -> Iterator[str]:
+def _lines(file: TextIO, first: int = 0) -> Iterator[str]:
     file.seek(0)
     return islice(file, first, None)
 
@@ -109,13 +84,11 @@ def _lines(file: TextIO, first: int) -> Iterator[str]:
 def _has_bare_quotes(lines: Iterable[str]) -> bool:
     """Whether tab-separated lines have a quote where a program that quotes would leave none."""
     widths, unpaired = set(), False
-    for line in lines:
-        if line.strip("\n"):
-            widths.add(line.count("\t"))
-        if '"' in line:
-            cells = [cell.strip() for cell in line.split("\t") if '"' in cell]
-            if any('"' in cell.strip('"').replace('""', "") for cell in cells):
-                return True
-            unpaired |= any(cell.count('"') % 2 for cell in cells)
+    for line in filter(str.strip, lines):
+        widths.add(line.count("\t"))
+        cells = [cell.strip() for cell in line.split("\t") if '"' in cell] if '"' in line else []
+        if any('"' in cell.strip('"').replace('""', "") for cell in cells):
+            return True
+        unpaired |= any(cell.count('"') % 2 for cell in cells)
     # Where every line is a whole row, an unpaired quote does not open a field of several lines.
     return len(widths) == 1 and unpaired

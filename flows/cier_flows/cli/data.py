@@ -17,6 +17,7 @@ def prepare(
     /,
     *,
     out: Annotated[Path, option("The dataset's folder.")],
+    items: Annotated[str | None, option("A file or URL of the items' titles and facts.")] = None,
     reading: Reading = Reading(),
     split: Annotated[Literal["random", "time"], AnyCase] = "random",
     overwrite: Annotated[bool, option("Replace a dataset that is already there.")] = False,
@@ -27,7 +28,7 @@ def prepare(
     """Make a dataset from a file of reviews."""
     from cier.preparing import prepare as library
 
-    options: dict[str, Any] = dict(vars(reading), split=split, overwrite=overwrite)
+    options: dict[str, Any] = dict(vars(reading), items=items, split=split, overwrite=overwrite)
     if fill_ratings is not None or settings.overrides or settings.preset != "auto":
         from cier.settings.study import make_filler
 
@@ -41,8 +42,7 @@ def prepare(
         raise UserError(validation.describe())
     show(prepared.tables(), {"folder": str(prepared.folder), **prepared.summary.as_json()}, as_json)
     if not as_json:
-        first = prepared.dataset.records.row(0, named=True)
-        say(f"The first record: user {first['user']!r}, item {first['item']!r}.")
+        say(prepared.describe_first())
         say(f"The data checks passed. Dropped rows are in {out / 'dropped.parquet'}.")
         say(f"To train: cier benchmark {shlex.quote(str(out))} --models cier --splits 1")
 

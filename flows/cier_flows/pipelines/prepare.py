@@ -28,6 +28,7 @@ from cier_flows.tracking.run import Run
 def prepare(
     source: str,
     out: str,
+    items: str = "",
     columns: form.Columns = {},
     scale: form.Scale = [],
     encoding: form.Encoding = "",
@@ -44,6 +45,7 @@ def prepare(
     Args:
         source: A file or URL, compressed or not.
         out: The dataset's folder. One in ./data joins cier/full-benchmark.
+        items: A file or URL with the items' titles and other facts.
         split: Five random splits, or one by time.
         seed: Of the random splits.
         overwrite: Replace a dataset that is already there.
@@ -57,7 +59,7 @@ def prepare(
     options |= {"encoding": encoding or None, "min_core": min_core, "seed": seed}
     with parent_run("prepare", Path(out).name) as parent:
         parent.run.log_parameters({"source": public_name(source), "out": out, **options})
-        options |= {"overwrite": overwrite, "fill_ratings": filler}
+        options |= {"items": items or None, "overwrite": overwrite, "fill_ratings": filler}
         prepared = _prepare(source, out, options, parent.run)
         validate(prepared.dataset.name, prepared.dataset, [], parent.run)
     return str(prepared.folder)

@@ -9,7 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from pydantic import Field
 
 from cier.data.fetch import public_name
-from cier.data.reviews import as_scale, read_reviews
+from cier.data.reviews import as_scale, describe_columns, read_reviews
 from cier.display import showing_progress
 from cier.errors import UserError
 from cier.files import write_json
@@ -85,7 +85,10 @@ def _load(
     name: str, source: str, reading: dict[str, Any], min_core: int, protocol: StudyProtocol
 ) -> Interactions:
     with showing_progress(name, get_run_logger().info) as show:
-        reviews = read_reviews(source, needs_words=False, listener=show, **reading)
+        reviews = read_reviews(
+            source, needs_words=False, needs_headline=True, listener=show, **reading
+        )
+    announce(describe_columns(reviews.columns))
     data = interactions_of(reviews, protocol, min_core)
     dropped = "; ".join(f"{reason}: {count:,}" for reason, count in data.dropped.items())
     announce(f"{name} has {len(data.table):,} ratings. Dropped: {dropped or 'none'}.")

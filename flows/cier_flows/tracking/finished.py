@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mlflow.entities import ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from cier.data.dataset import TITLES
 from cier.data.predictions import PREDICTIONS
 from cier.errors import UserError
 from cier.files import RESULT
@@ -44,7 +45,7 @@ def jobs_of(tracker: Tracker, names: Sequence[str]) -> Jobs:
         found |= {job.id: (job, result) for job, result in jobs}
     for job, result in found.values():
         if result and result.is_tested:
-            for name in BESIDE:
+            for name in (*BESIDE, TITLES):
                 job.fetched(name)
             _require(job, PREDICTIONS)
     results = [result for _, result in found.values() if result]

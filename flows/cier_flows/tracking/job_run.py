@@ -3,8 +3,6 @@
 import threading
 from pathlib import Path
 
-import polars as pl
-
 from cier.data.predictions import PREDICTIONS
 from cier.files import UNFINISHED, link_files
 from cier.jobs.orders import Order
@@ -18,7 +16,6 @@ from cier_flows.tracking.flow_runs import Parent
 from cier_flows.tracking.mlflow_model import write_mlflow_files
 from cier_flows.tracking.run import Run
 
-_PREVIEW_ROWS = 1_000  # MLflow's UI loads a table whole
 _packaging = threading.Lock()
 
 
@@ -57,8 +54,7 @@ class JobRun(Record):
 
     def _add_predictions(self, key: str) -> None:
         run = self._run
-        preview = pl.read_parquet(run.folder / PREDICTIONS, n_rows=_PREVIEW_ROWS, glob=False)
-        run.write_tables({"predictions.json": preview})
+        run.write_tables({"predictions.json": self.preview()})
         # Labels belong to the predictions, whichever job they were given for.
         run.set_tags({PREDICTIONS_KEY: key})
         jobs = list(with_predictions(self._parent.tracker, key))

@@ -31,6 +31,7 @@ _SIGNATURE = ModelSignature(
             ColSpec("boolean", "known_user"),
             ColSpec("boolean", "known_item"),
             ColSpec("string", "note", required=False),
+            ColSpec("string", "title", required=False),
         ]
     ),
     params=ParamSchema([ParamSpec("top", "long", DEFAULT_TOP)]),

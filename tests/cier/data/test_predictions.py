@@ -87,7 +87,7 @@ def test_parquet(tmp_path):
         ("a.csv", CLEAN + "9,3,a,b\n", "line 4: rating must be from 1 to 5, but is '9'"),
         ("a.csv", CLEAN + "3,3,,b\n", "line 4: reference must be given"),
         ("a.csv", CLEAN + "3,3,a,b,c\n", "line 4: the header has 4 fields and this row 5"),
-        ("a.csv", CLEAN + '3,3,a,"b\n3,3,a,b\n', "line 5: unexpected end of data"),
+        ("a.csv", CLEAN + '3,3,a,"b\n3,3,a,b\n', "line 4: unexpected end of data"),
         ("a.csv", CLEAN.replace("NA", "né").encode("cp1252"), "not UTF-8"),
         ("a.jsonl", '{"explanation": "a"}\n[1]', "line 2: each line must be one JSON object"),
         ("a.jsonl", '{"explanation": ["a"]}', "line 1: explanation must be text"),
@@ -178,3 +178,27 @@ def test_a_workbook_reads_as_its_csv_does(tmp_path):
     (tmp_path / "a.xlsx").write_text("rating\n5\n")
     with pytest.raises(UserError, match="not a workbook"):
         read_predictions(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    "tokens", ["['a', 'b']", "['a' 'b']", '["a", "b"]', "[3, 17]", "tensor([3, 17])"]
+)
+def test_lists_of_tokens_are_not_scored_as_words(read, tokens):
+    table = pl.DataFrame({"reference": ["a b"] * 3, "explanation": [tokens, "", tokens]})
+    with pytest.raises(UserError, match="line 2: explanation must be text, not a list of tokens"):
+        read(table.write_csv())
+    assert len(read("reference,explanation\na,[5]\nb,fine\n").table) == 2
+
+
+def test_outputs_take_the_references_case_and_final_stop(read):
+    header = "reference,feature,explanation\n"
+    plain = score(read(header + "rooms were clean,rooms,rooms were very clean\n"))
+    assert score(read(header + "rooms were clean,rooms,Rooms were VERY clean!\n")) == plain
+    assert plain["bleu1"] == 75
+    assert score(read(header + "Rooms were clean.,Rooms,rooms were clean\n"))["rouge1"] == 50
+
+
+def test_parquets_numbers_keep_every_bit(tmp_path):
+    table = pl.DataFrame({"rating": [5, 1], "predicted_rating": [0.1 + 0.2, 1e-300]})
+    table.write_parquet(tmp_path / "a.parquet")
+    assert read_predictions(tmp_path / "a.parquet").table.rows() == table.rows()

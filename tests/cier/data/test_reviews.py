@@ -5,20 +5,26 @@ import http.server
 import io
 import json
 import lzma
+import pickle
 import threading
 import zipfile
+from datetime import UTC, date, datetime
 from functools import partial
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow
 import pytest
 import xlsxwriter
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from cier import files
 from cier.data.fetch import public_name
 from cier.data.reviews import read_reviews
 from cier.data.sample import synthetic_sample
-from cier.data.times import parse_times
+from cier.data.times import kept_times, parse_times
 from cier.errors import UserError
 from tests.support import write_published
 
@@ -156,7 +162,9 @@ def test_another_scale_is_refused_until_it_is_stated(read, scale, given, stars):
         ("a.csv", CLEAN, {"encoding": "rot13"}, "no encoding"),
         ("a.csv", CLEAN.encode("cp1252"), {}, "--encoding cp1252"),
         ("a.csv", CLEAN + "a,b,3,good, cheap\n", {}, "line 4: the header has 4 fields"),
-        ("a.csv", CLEAN + 'a,b,3,"Good\nc,d,4,my 12"\n', {}, "line 4: a quote opens a cell"),
+        ("a.csv", CLEAN.replace("0123", "9.78014E+12"), {}, "line 3: item .* has rounded"),
+        ("a.csv", CLEAN.replace("007", '"1,2E+15"'), {}, "line 2: user .* has rounded"),
+        ("a.inter", "user_id:token\titem_id:token\trating:float", {}, "`cier sentiment-cf` takes"),
         ("a.csv", "Who,What,Points\nu,book,1", {}, "columns are: Who, What"),
         ("a.json", json.dumps(FRAME.to_dicts())[:-9], {}, "not valid JSON"),
         (
@@ -260,3 +268,88 @@ def test_a_table_that_unpacks_past_the_limit_is_refused_by_its_index(
     monkeypatch.setattr("cier.files.MAX_FILE_BYTES", 100_000)
     with pytest.raises(UserError, match="unpacked, is over the limit"):
         read_reviews(str(tmp_path / name))
+
+
+@given(
+    st.lists(
+        st.text('a1 ,;|\n"$', min_size=1, max_size=14).filter(str.strip), min_size=1, max_size=5
+    ),
+    st.sampled_from(",;|"),
+)
+@example(["Good.\nPaid $1,200", "Fits.\nu,i,3,x", "user,item,rating,text,date,title\n"], ",")
+def test_valid_csv_is_read_as_that_whatever_its_cells_hold(read, texts, separator):
+    rows = [(f"u{n}", "i", 4.0, text) for n, text in enumerate(texts)]
+    read_back = rows_of(read(separated(rows=rows, delimiter=separator)))
+    assert read_back == [(*row[:3], row[3].strip()) for row in rows]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_long_cell_matters_only_in_a_column_that_is_used(tmp_path, name):
+    write = {"a.csv": "write_csv", "a.jsonl": "write_ndjson", "a.parquet": "write_parquet"}[name]
+    long = pl.lit("x" * 200_000)
+    getattr(FRAME.with_columns(html=long, summary=long), write)(tmp_path / name)
+    assert rows_of(read_reviews(str(tmp_path / name))) == ROWS
+    with pytest.raises(UserError, match=r"headline must be at most 131,072 .* has 200,000"):
+        read_reviews(str(tmp_path / name), needs_headline=True)
+
+
+def test_json_of_one_line_or_with_a_mangled_first_line(read):
+    row = dict(zip(OURS, ROWS[0], strict=True), images=[{"url": "x"}])
+    assert rows_of(read(json.dumps(row), "a.json")) == ROWS[:1]
+    reviews = read("\n".join(['{"user": "cut', *[json.dumps(row)] * 200]), "a.jsonl")
+    assert (len(reviews.table), [line.place for line in reviews.broken]) == (200, ["line 1"])
+
+
+def test_tables_in_memory_and_columns_that_are_no_text(tmp_path):
+    pandas = FRAME.to_pandas().assign(mixed=[1, "a"], image=[b"\xff", None], tags=[["a"], []])
+    pandas[7] = pd.to_timedelta([1, 2], "s")
+    pandas.drop(columns=["mixed", 7]).to_parquet(tmp_path / "a.parquet")
+    for table in (
+        FRAME,
+        FRAME.lazy(),
+        pandas,
+        pandas.set_index(["user", "item"]),
+        tmp_path / "a.parquet",
+    ):
+        assert rows_of(read_reviews(table)) == ROWS
+    with pytest.raises(UserError, match="The table has no column for: text"):
+        read_reviews(FRAME.drop("text"))
+    with pytest.raises(UserError, match="not a list"):
+        read_reviews(ROWS)
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_pickle_of_numpy_scalars_is_plain_data(read, protocol):
+    template = np.str_("bed"), np.str_(""), "the bed", np.int8(1)
+    reviews = [
+        {"user": np.int64(7), "item": np.float64(8), "rating": rating, "template": template}
+        for rating in (np.float32(4.1), np.uint8(2), np.float64(3.5))
+    ]
+    table = read(pickle.dumps(reviews, protocol), "a.pkl").table
+    assert table["user", "item", "stars", "feature"].rows() == [
+        ("7", "8", stars, "bed") for stars in (4.1, 2, 3.5)
+    ]
+    with pytest.raises(UserError, match="plain data"):
+        read(pickle.dumps([{"user": np.array([print], dtype=object)}], protocol), "a.pkl")
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        (["1393545600", "1393545600250"], [(2014, 2, 28), (2014, 2, 28, 0, 0, 0, 250_000)]),
+        (["20131231"], [(2013, 12, 31)]),
+        (["2014-01-02T08:45:00-02:00"], [(2014, 1, 2, 10, 45)]),
+        (["12/31/13", "1/2/14"], [(2013, 12, 31), (2014, 1, 2)]),
+        ([date(2014, 1, 2)], [(2014, 1, 2)]),
+    ],
+)
+def test_times_are_kept_in_utc(given, kept):
+    times = kept_times(pl.Series([*given, None])).to_list()
+    assert times == [*(datetime(*each, tzinfo=UTC) for each in kept), None]
+
+
+def test_a_date_is_not_kept_by_a_guess_though_its_order_is_clear():
+    dates = pl.Series(["01/02/2023", "01/02/2024"])
+    assert parse_times(dates).is_sorted()
+    with pytest.raises(UserError, match="could begin"):
+        kept_times(dates)

@@ -75,7 +75,7 @@ def test_every_dropped_row_is_counted_and_saved(tmp_path):
     assert prepared.summary.dropped == Counter(dropped["reason"])
     records = pl.read_parquet(tmp_path / "out" / "records.parquet")
     assert prepared.summary.rows == len(records) + len(dropped) == 209
-    latest = ("u0", "i0", 1, "the pool is awful", "pool", "The pool is awful.")
+    latest = ("u0", "i0", 1, "the pool is awful", "pool", "The pool is awful.", 9)
     assert records.filter(user="u0").rows() == [latest]
     assert ("u", "i") in load_dataset(str(tmp_path / "out")).reviewed.rows()
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -8,7 +9,9 @@ import cier
 from cier.data.sample import synthetic_sample
 from cier.errors import UserError
 from cier.models import model_class
+from cier.report.build import build_report, page
 from cier_flows.cli import main
+from tests.reports import result
 from tests.support import inferred, make_job, tiny_config
 
 DATASET = synthetic_sample(records=100, users=12, items=20)
@@ -92,6 +95,22 @@ def test_a_model_shared_without_its_pairs_recommends_given_its_dataset(jobs, tmp
         cier.load(tmp_path / "old").recommend(USER)
     expected = cier.load(job.folder).recommend(USER)
     assert cier.load(tmp_path / "old", job.dataset).recommend(USER) == expected
+
+
+def test_answers_and_reports_show_titles(tmp_path, capsys):
+    items = DATASET.records.select("item", title="The <" + pl.col("item") + ">").unique()
+    config = model_class("item-sentence").presets["smoke"]
+    job = make_job(tmp_path, replace(DATASET, items=items), config, model="item-sentence")
+    job.train()
+    job.infer()
+    shutil.rmtree(job.dataset)
+    assert main(["explain", str(job.folder), "--user", USER, "--item", ITEM]) == 0
+    assert f"The <{ITEM}>" in capsys.readouterr().out
+    assert cier.load(job.folder).explain(USER, "unknown").title is None
+
+    shown = result(tmp_path, "item-sentence", table=pl.read_parquet(job.folder / "inference"))
+    shutil.copy(job.folder / "model" / "titles.parquet", shown.folder)
+    assert ": The &lt;hotel-" in page(build_report([shown], with_plots=False).sections)
 
 
 def test_the_commands_answer_a_pair_or_a_file(jobs, model, tmp_path, capsys):
