@@ -21,6 +21,23 @@ def failure(status, code, message="no", **headers):
     return status, {"error": {"code": code, "type": code, "message": message}}, headers
 
 
+def token_bucket(per_second, burst):
+    """A script that limits the rate, and says when its next token is due, as OpenAI does."""
+    tokens, counted = burst, time.monotonic()
+
+    def script(_):
+        nonlocal tokens, counted
+        now = time.monotonic()
+        tokens, counted = min(burst, tokens + (now - counted) * per_second), now
+        if tokens < 1:
+            due = f"{(1 - tokens) / per_second * 1000:.0f}"
+            return failure(429, "rate_limit_exceeded", **{"retry-after-ms": due})
+        tokens -= 1
+        return completion("yes")
+
+    return script
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server

@@ -3,6 +3,10 @@
 import os
 import random
 import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from threading import Event
 from typing import Any, Literal, NamedTuple
 
@@ -13,8 +17,9 @@ from cier.errors import UserError
 
 Answer = Literal["yes", "no", "refusal", "empty", "other"]
 
-_ATTEMPTS = 8
-_FIRST_WAIT, _LONGEST_WAIT, _TIMEOUT = 1.0, 120.0, 600.0  # seconds
+_ATTEMPTS = 8  # on a server's errors; a rate limit is borne while any thread gets answers
+_FIRST_WAIT, _LONGEST_WAIT, _PATIENCE, _TIMEOUT = 1.0, 60.0, 300.0, 600.0  # seconds
+_NOT_FOR_REASONING = re.compile(r"temperature|max_(completion_|output_)?tokens", re.IGNORECASE)
 _VERDICT = re.compile(r"[\s*_`\"']*(yes|no)[\s*_`\"'.!]*", re.IGNORECASE)
 _SPENT = {"insufficient_quota", "billing_not_active", "billing_hard_limit_reached"}
 _FILTERED = {"content_filter", "content_policy_violation", "invalid_prompt"}
@@ -31,10 +36,22 @@ class Stopped(Exception):
     """Another request has failed, or the user has interrupted."""
 
 
+def _asked_wait(headers: Mapping[str, str]) -> float:
+    """In seconds, from the headers that OpenAI's own client reads, in its order."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(0.0, date.timestamp() - time.time())
+    return 0.0
+
+
 class LlmClient:
     def __init__(self, settings: LlmSettings) -> None:
         self.settings, self.stop = settings, Event()
         self._key = settings.key()
+        self._last_answer = time.monotonic()  # to any thread
         headers: dict[str, Any] = {}
         if not settings.is_the_environments_server:
             lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
@@ -54,11 +71,10 @@ class LlmClient:
         self._client.close()
 
     def ask(self, request: dict[str, Any]) -> Reply:
-        lost_connections = 0
-        for attempt in range(_ATTEMPTS):
-            if self.stop.is_set():
-                raise Stopped
-            wait = _FIRST_WAIT * 2**attempt * random.uniform(0.75, 1)
+        faults = lost_connections = 0
+        backoff, first_limited = _FIRST_WAIT, 0.0
+        while not self.stop.is_set():
+            asked, is_limited = 0.0, False
             try:
                 return self._read(self._client.chat.completions.create(**request))
             except ValueError:  # not JSON
@@ -75,23 +91,41 @@ class LlmClient:
             except openai.APIStatusError as error:
                 problem = f"answered {error.message}"
                 if error.code in _FILTERED:
+                    self._last_answer = time.monotonic()
                     return Reply("refusal")
                 if {error.code, str(error.type)} & _SPENT or error.status_code == 402:
                     raise self._failure("says that the quota is spent", "Add credit") from None
                 if error.status_code not in (408, 409, 429) and error.status_code < 500:
-                    fix = "Check the model's name, the address and the key"
-                    fix += f" ({KEY_VARIABLE})" * (not self.settings.is_the_environments_server)
-                    raise self._failure(problem, fix) from None
-                asked = error.response.headers.get("retry-after", "")
-                wait = float(asked) if re.fullmatch(r"\d+(\.\d+)?", asked) else wait
-            if wait > _LONGEST_WAIT or attempt == _ATTEMPTS - 1:
+                    raise self._failure(problem, self._fix_for(error)) from None
+                asked, is_limited = _asked_wait(error.response.headers), error.status_code == 429
+            if is_limited:
+                first_limited = first_limited or time.monotonic()
+                is_lasting = time.monotonic() - max(first_limited, self._last_answer) > _PATIENCE
+            else:
+                faults += 1
+                is_lasting = faults == _ATTEMPTS
+            if is_lasting or asked > _PATIENCE:
                 break
-            self.stop.wait(wait)
+            # On top of the server's wait, or threads that were told the same return together.
+            self.stop.wait(asked + backoff * random.uniform(0.5, 1))
+            backoff = min(2 * backoff, _LONGEST_WAIT)
+        else:
+            raise Stopped
         raise self._failure(problem, "Check the server, lower --llm-concurrency, or wait")
+
+    def _fix_for(self, error: openai.APIStatusError) -> str:
+        is_about_options = error.status_code in (400, 422) and _NOT_FOR_REASONING.search(
+            error.message
+        )
+        if is_about_options and not self.settings.reasoning:
+            return "Add --llm-reasoning, which sends no temperature and no limit on the reply"
+        fix = "Check the model's name, the address and the key"
+        return fix + f" ({KEY_VARIABLE})" * (not self.settings.is_the_environments_server)
 
     def _read(self, completion: Any) -> Reply:
         if not hasattr(completion, "choices"):
             raise self._failure("sent no chat completion", "Check that the address ends in /v1")
+        self._last_answer = time.monotonic()
         choice = next(iter(completion.choices or []), None)
         message = getattr(choice, "message", None)
         content = getattr(message, "content", None) or ""

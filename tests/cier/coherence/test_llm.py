@@ -1,7 +1,9 @@
 import json
+import random
 import socket
 import subprocess
 import time
+from email.utils import formatdate
 
 import httpx
 import polars as pl
@@ -12,13 +14,14 @@ from cier.coherence.llm import PROMPT, LlmJudge, Sample
 from cier.coherence.llm_settings import LlmSettings
 from cier.errors import UserError
 from cier.progress import ignore
-from tests.llm_server import completion, failure, scripted_server
+from tests.llm_server import completion, failure, scripted_server, token_bucket
 from tests.support import BIN
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(llm_client, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr(llm_client, "random", random.Random(0))
 
 
 @pytest.fixture
@@ -95,13 +98,67 @@ def test_rate_limits_and_server_errors_are_retried(server, tmp_path):
     assert judge(server.url, tmp_path, ["a"])["llm"].to_list() == [0]
 
 
+def test_eight_threads_finish_under_a_rate_limit(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(llm_client, "_FIRST_WAIT", 0.02)
+    monkeypatch.setattr(llm_client, "_LONGEST_WAIT", 0.3)
+    server.script = token_bucket(per_second=30, burst=2)
+    assert judge(server.url, tmp_path, numbered(40))["llm"].sum() == 40
+    assert 40 < len(server.requests) < 200
+
+
+def test_a_rate_limit_ends_the_run_only_once_no_thread_is_answered(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(llm_client, "_LONGEST_WAIT", 0.001)
+    monkeypatch.setattr(llm_client, "_PATIENCE", 0.5)
+    limit, answered = failure(429, "rate_limit_exceeded"), []
+
+    def starve_the_first(question):
+        if question["sentence"] == "text 0" and len(answered) < 29:
+            return limit
+        answered.append(question)
+        return completion("yes")
+
+    server.script, server.delay = starve_the_first, 0.03  # 29 answers outlast the patience
+    assert judge(server.url, tmp_path, numbered(30), concurrency=2)["llm"].sum() == 30
+    server.script, start = lambda _: limit, time.monotonic()
+    with pytest.raises(UserError, match="lower --llm-concurrency"):
+        judge(server.url, tmp_path, ["a", "b"])
+    assert time.monotonic() - start > 0.5
+
+
+@pytest.mark.parametrize(
+    ("headers", "asked"),
+    [
+        ({"retry-after-ms": "2500", "Retry-After": "3"}, 2.5),
+        ({"retry-after-ms": "soon", "Retry-After": "100"}, 100),
+        ({"Retry-After": formatdate(10**9 + 20, usegmt=True)}, 20),
+        ({"Retry-After": "nan"}, 0),
+    ],
+)
+def test_waits_double_with_jitter_above_what_the_server_asks(server, monkeypatch, headers, asked):
+    monkeypatch.setattr(llm_client, "_FIRST_WAIT", 1)
+    monkeypatch.setattr(time, "time", lambda: 10**9)
+    replies = iter([failure(429, "rate_limit_exceeded", **headers)] * 9 + [completion("no")])
+    server.script = lambda _: next(replies)
+    client, waits = llm_client.LlmClient(LlmSettings(url=server.url)), []
+    client.stop.wait = waits.append
+    assert client.ask({"model": "m", "messages": [{"content": "{}"}]}).answer == "no"
+    client.close()
+    backoffs = [1, 2, 4, 8, 16, 32, 60, 60, 60]
+    shares = {(wait - asked) / backoff for wait, backoff in zip(waits, backoffs, strict=True)}
+    assert len(shares) == 9
+    assert 0.5 <= min(shares) < max(shares) <= 1
+
+
 @pytest.mark.parametrize(
     ("reply", "requests", "message"),
     [
         (failure(429, "insufficient_quota"), 1, "quota is spent"),
         (failure(401, "invalid_api_key", "Wrong key: sk-secret"), 1, r"Wrong key: \[the key\]"),
         (failure(404, "model_not_found"), 1, "Check the model's name"),
-        (failure(429, "rate_limit_exceeded"), 8, "lower --llm-concurrency"),
+        (failure(400, None, "'temperature' does not support 0"), 1, "Add --llm-reasoning"),
+        (failure(400, None, "Unsupported: 'max_completion_tokens'"), 1, "Add --llm-reasoning"),
+        (failure(400, None, "No such role"), 1, "Check the model's name"),
+        (failure(503, None), 8, "lower --llm-concurrency"),
         (failure(429, "rate_limit_exceeded", **{"Retry-After": "9000"}), 1, "or wait"),
         ((200, "<html>"), 1, "sent no chat completion"),
         ((200, "<html>", {"Content-Type": "text/html"}), 1, "sent no chat completion"),
