@@ -1,6 +1,5 @@
 """From a path or URL, compressed or not, to a plain file."""
 
-import bz2
 import gzip
 import lzma
 import os
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -25,10 +25,28 @@ _TIMEOUT_SECONDS = 60
 SECRET_URL = "CIER_SOURCE_URL"
 
 
-def _open_zstd(path: Path) -> Any:
+def _open_stream(compression: str, path: Path) -> Any:
     import pyarrow
 
-    return pyarrow.input_stream(path, compression="zstd")
+    return pyarrow.input_stream(path, compression=compression)
+
+
+@contextmanager
+def _open_xz(path: Path) -> Iterator[Any]:
+    """`lzma.open` takes the padding between two streams, or a damaged later one, for the end."""
+
+    def blocks(rest: bytes = b"") -> Iterator[bytes]:
+        while rest := rest.lstrip(b"\0") or file.read(_BLOCK_BYTES).lstrip(b"\0"):
+            stream = lzma.LZMADecompressor()
+            while not stream.eof:
+                if stream.needs_input and not (rest := rest or file.read(_BLOCK_BYTES)):
+                    raise EOFError("it is cut short")
+                yield stream.decompress(rest, _BLOCK_BYTES)
+                rest = stream.unused_data
+
+    with path.open("rb") as file:
+        filled = filter(None, blocks())
+        yield SimpleNamespace(read=lambda _: next(filled, b""))
 
 
 def _open_zip(path: Path) -> Any:
@@ -45,10 +63,19 @@ def _open_zip(path: Path) -> Any:
 
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": _open_zstd,
+    b"BZh": partial(_open_stream, "bz2"),  # Python's takes a damaged later stream for the end
+    b"\xfd7zXZ": _open_xz,
+    b"\x28\xb5\x2f\xfd": partial(_open_stream, "zstd"),
+    b"P*M\x18": partial(_open_stream, "zstd"),  # as pzstd begins its files
     b"PK": _open_zip,
+}
+# httpx's own decoders stop after a gzip's first member, and take a cut stream for a whole one.
+_CONTENT_CODINGS: dict[str, Callable[[Path], Any]] = {
+    "gzip": gzip.open,
+    "x-gzip": gzip.open,
+    "deflate": partial(_open_stream, "gzip"),  # Arrow's gzip reads zlib's format too
+    "br": partial(_open_stream, "brotli"),
+    "zstd": partial(_open_stream, "zstd"),
 }
 
 
@@ -104,8 +131,14 @@ def _download(url: str, folder: Path, listener: Listener) -> Path:
     if public_name(os.environ.get(SECRET_URL, "")) == url:
         url = os.environ[SECRET_URL].strip()
     try:
-        with httpx.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as reply:
-            if not reply.is_success:
+        with httpx.stream(
+            "GET",
+            url,
+            headers={"Accept-Encoding": "gzip"},
+            follow_redirects=True,
+            timeout=_TIMEOUT_SECONDS,
+        ) as reply:
+            if not reply.is_success or reply.status_code == httpx.codes.PARTIAL_CONTENT:
                 raise httpx.HTTPError(f"the server answered {reply.status_code}")
             if reply.headers.get("content-type", "").startswith("text/html"):
                 raise httpx.HTTPError("it is a web page, not a file")
@@ -114,18 +147,27 @@ def _download(url: str, folder: Path, listener: Listener) -> Path:
             name = PurePosixPath(unquote(urlsplit(url).path)).name[-100:].lstrip(".") or "reviews"
 
             def blocks() -> Iterator[bytes]:
-                for block in reply.iter_bytes(_BLOCK_BYTES):
+                for block in reply.iter_raw(_BLOCK_BYTES):
                     done = reply.num_bytes_downloaded
                     listener(Progress("download", done, max(size, done)))
                     yield block
 
-            return _write(blocks(), folder / name)
+            path = _write(blocks(), folder / name)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         reason = str(error) if type(error) is httpx.HTTPError else type(error).__name__
+        if isinstance(error, httpx.RemoteProtocolError | httpx.ReadError):
+            reason = "the connection broke before the file's end"
         raise UserError(
             f"Could not download {public_name(url)}: {reason}. Check the address, or download "
             "the file yourself and give its path."
         ) from None
+    codings = reply.headers.get_list("content-encoding", split_commas=True)
+    for layer, coding in enumerate(reversed(codings)):
+        # Other values, such as "utf-8", are a common mislabelling of a plain file.
+        if unpacker := _CONTENT_CODINGS.get(coding.lower()):
+            packed, path = path, _unpack(path, unpacker, folder.with_name(f"decoded-{layer}"))
+            packed.unlink()
+    return path
 
 
 def _unpack(path: Path, unpacker: Callable[[Path], Any], folder: Path) -> Path:
