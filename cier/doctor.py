@@ -14,7 +14,8 @@ import torch
 from cier.coherence import calibrated
 from cier.errors import UserError
 from cier.files import FEWEST_FREE_BYTES, free_bytes
-from cier.pretrained import fetch_config, pretrained_parts
+from cier.hub import fetch_config
+from cier.pretrained import pretrained_parts
 from cier.settings.plan import Plan, make_plan
 from cier.training.engines import open_engine
 from cier.training.runtime import Runtime

@@ -54,7 +54,8 @@ class Scorer:
         table = self._table = predictions.table
         self._features = self._sentences = self._matches = None
         if "explanation" in table:
-            texts = table["explanation"] if predictions.tokenised else conformed_outputs(table)
+            as_written = predictions.tokenised or not predictions.conformed
+            texts = table["explanation"] if as_written else conformed_outputs(table)
             outputs = split_words(texts, predictions.tokenised)
             self._sentences = sentence_numbers(outputs)
             if "feature" in table:

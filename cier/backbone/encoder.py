@@ -10,7 +10,7 @@ from cier.backbone.language_model import keep_first_layers
 from cier.backbone.products import with_fast_products
 from cier.devices import send
 from cier.errors import UserError
-from cier.pretrained import loading
+from cier.hub import loading
 
 _FAMILY = ("bert", "roberta", "xlm-roberta")
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cier.backbone.attention import IMPLEMENTATION, CachedRows, Pattern, attend_by_pattern
 from cier.backbone.products import with_fast_products
 from cier.errors import UserError
-from cier.pretrained import loading
+from cier.hub import loading
 
 
 def keep_first_layers(name: str, layers: int | None, revision: str | None = None) -> Any:

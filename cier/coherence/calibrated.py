@@ -12,7 +12,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from cier.backbone.products import with_fast_products
-from cier.pretrained import cut_texts, load_tokenizer, loading, unpadded_batches
+from cier.hub import loading
+from cier.pretrained import cut_texts, load_tokenizer, unpadded_batches
 from cier.progress import Listener, Progress, ignore
 
 MODEL = "google/flan-t5-base"

@@ -120,7 +120,7 @@ class LlmClient:
         if is_about_options and not self.settings.reasoning:
             return "Add --llm-reasoning, which sends no temperature and no limit on the reply"
         fix = "Check the model's name, the address and the key"
-        return fix + f" ({KEY_VARIABLE})" * (not self.settings.is_the_environments_server)
+        return fix if self.settings.is_the_environments_server else f"{fix} ({KEY_VARIABLE})"
 
     def _read(self, completion: Any) -> Reply:
         if not hasattr(completion, "choices"):

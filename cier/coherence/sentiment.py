@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cier.backbone.products import with_fast_products
 from cier.coherence import DEFAULT_JUDGE
 from cier.errors import UserError
-from cier.pretrained import load_tokenizer, loading, unpadded_batches
+from cier.hub import loading
+from cier.pretrained import load_tokenizer, unpadded_batches
 from cier.progress import Listener, Progress, ignore
 
 

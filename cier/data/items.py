@@ -62,10 +62,10 @@ def constant_columns(reviews: pl.DataFrame, names: list[str]) -> list[str]:
     constant = []
     for name in names:
         counts = rows.drop_nulls(["item", name]).group_by("item", name).len()
-        total, items = counts["len"].sum(), counts["item"].n_unique()
-        if repeats := total - items:
-            chance = counts.group_by(name).agg(pl.sum("len") / total)["len"].pow(2).sum()
-            others = total - counts.group_by("item").agg(pl.max("len"))["len"].sum()
+        total = int(counts["len"].sum())
+        if repeats := total - counts["item"].n_unique():
+            chance = float(counts.group_by(name).agg(pl.sum("len") / total)["len"].pow(2).sum())
+            others = total - int(counts.group_by("item").agg(pl.max("len"))["len"].sum())
             if chance**repeats < _BY_CHANCE and others <= _DISAGREEING * repeats * (1 - chance):
                 constant.append(name)
     return constant

@@ -26,6 +26,7 @@ class Predictions:
         pl.DataFrame
     )  # those of the scored columns that hold anything; only forced ones have nulls
     tokenised: bool = False  # whether the texts are to be split as they stand
+    conformed: bool = True  # whether outputs that are not tokenised take the references' form
 
 
 def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:

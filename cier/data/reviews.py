@@ -23,7 +23,8 @@ from cier.progress import Listener, ignore
 # mistake in the format or the scale.
 _MOST_STRAY_SHARE = 0.01
 _NEEDS_TEXT = "Explanations need the reviews' text; `cier sentiment-cf` takes ratings alone."
-_RATING = r"(?i)^([+-]?[0-9]*[.,]?[0-9]+)(?:\s*(?:/|out of)\s*([0-9]+)(?:\.0)?)?(?:\s*stars?)?$"
+_NUMBER = r"[+-]?[0-9]*[.,]?[0-9]+(?:e[+-]?[0-9]+)?"
+_RATING = rf"(?i)^({_NUMBER})(?:\s*(?:/|out of)\s*([0-9]+)(?:\.0)?)?(?:\s*stars?)?$"
 
 Scale = tuple[float, float]
 

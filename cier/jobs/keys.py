@@ -17,8 +17,8 @@ import cier
 from cier.pretrained import loaded_revision, pretrained_parts
 
 _SOURCE = Path(cier.__file__).parent
-# Messages, file handling and lists of names, which can change no result.
-_PLUMBING = ("cier", "cier.errors", "cier.files", "cier.models", "cier.progress")
+# Messages, files, downloads and lists of names, which can change no result.
+_PLUMBING = ("cier", "cier.errors", "cier.files", "cier.hub", "cier.models", "cier.progress")
 _MODEL_LIBRARIES = ("peft", "tokenizers", "torch", "transformers")
 
 

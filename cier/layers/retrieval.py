@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from cier.backbone.language_model import keep_first_layers
-from cier.pretrained import load_tokenizer, loading, unpadded_batches
+from cier.hub import loading
+from cier.pretrained import load_tokenizer, unpadded_batches
 
 _RETRIEVED = 3
 _MOST_TOKENS = 256

@@ -73,7 +73,7 @@ def prepare(
     reviews = read_reviews(
         source, columns, scale, encoding, needs_headline=bool(filler), listener=listener
     )
-    facts = item_facts(reviews, source, items, encoding, listener)
+    all_facts = item_facts(reviews, source, items, encoding, listener)
     if split == "time" and "time" not in reviews.columns:
         raise UserError("A split by time needs times. Name their column: --columns time=NAME.")
     sieve = Sieve.of(reviews)
@@ -113,7 +113,7 @@ def prepare(
     if "kept_time" in sieve.rows:
         records = records.with_columns(time=sieve.rows["kept_time"])
     ratings = further_ratings(unexplained, records, source, within_records=(min_core or 1) > 1)
-    facts = facts_in_use(facts, records, ratings)
+    facts = facts_in_use(all_facts, records, ratings)
     dataset = Dataset(
         out.name, records, as_splits(splits), dropped=sieve.dropped, items=facts, ratings=ratings
     )

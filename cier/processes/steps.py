@@ -18,10 +18,10 @@ from cier.files import (
     link_files,
     remove_unfinished,
 )
+from cier.hub import fetch_config
 from cier.jobs.base import BaseJob
 from cier.jobs.keys import digest
 from cier.jobs.outcome import STAGE_FOLDERS, CurvePoint, Outcome, Stage
-from cier.pretrained import fetch_config
 from cier.processes.liveness import Owner
 from cier.processes.machine import Slot
 from cier.progress import Listener, Progress

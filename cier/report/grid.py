@@ -25,6 +25,12 @@ def shortfall(asked: str, metrics: Mapping[str, float]) -> float:
     return -METRICS[key].better * metrics[key]
 
 
+def best_combination(asked: str, results: Sequence[Result | None]) -> int | None:
+    """Its number among the `results`, in which a failed one is None."""
+    shortfalls = {n: shortfall(asked, each.metrics) for n, each in enumerate(results) if each}
+    return min(shortfalls, key=shortfalls.__getitem__, default=None)
+
+
 def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
     grids: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for each in candidates:

@@ -89,7 +89,9 @@ class Result:
         """With the IDs, and every judge's verdicts."""
         table = pl.read_parquet(self.folder / PREDICTIONS, glob=False)
         table = table.drop(each.name for each in table if each.is_null().all())
-        return Predictions(table.hstack(self._columns(BESIDE)))
+        # A test of significance must score the rows as their stored figures were scored.
+        conformed = self.parameters.get("version.cier") != "0.1.0"
+        return Predictions(table.hstack(self._columns(BESIDE)), conformed=conformed)
 
     def with_labels(self) -> "Result":
         """With the figures of the labels as they are now. An earlier judge's do not linger."""

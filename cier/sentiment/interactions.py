@@ -44,6 +44,10 @@ class Interactions:
     table: pl.DataFrame
     dropped: Mapping[str, int]
 
+    def describe(self) -> str:
+        dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
+        return f"{len(self.table):,} ratings. Dropped: {dropped or 'none'}."
+
     @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.table.write_csv().encode()).hexdigest()

@@ -8,9 +8,10 @@ import torch
 from pydantic import BaseModel
 
 from cier.errors import UserError
+from cier.hub import fetch_config
 from cier.jobs.judging import judges_of
 from cier.models.adapted import AdaptedConfig
-from cier.pretrained import fetch_config, load_tokenizer, pretrained_parts
+from cier.pretrained import load_tokenizer, pretrained_parts
 from cier.protocol import Protocol
 from cier.training.runtime import Runtime
 

@@ -31,6 +31,7 @@ def test_the_study_runs_and_mlflow_has_its_tables(cier, encoders, tmp_path, monk
     options = [models, "--preset=smoke", "--published", "--json", *(f"--set={s}" for s in settings)]
     done = cier("sentiment-cf", "a.csv", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert "Columns: user=user, item=item, rating=rating, text=text" in done.stderr
     results = {(each["model"], each["split"]): each for each in json.loads(done.stdout)}
     assert list(results) == [
         (m, n) for m in ("sparse", "sent-bert", "sent-prompt-roberta") for n in (1, 2)

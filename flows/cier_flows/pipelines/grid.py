@@ -9,7 +9,7 @@ from pydantic import Field
 from cier.jobs.orders import job_order
 from cier.models import FLOORS
 from cier.report.build import Report
-from cier.report.grid import shortfall
+from cier.report.grid import best_combination
 from cier.settings.grid import PAPER_GRID, make_search
 from cier_flows.cluster import on_machine
 from cier_flows.messages import announce, for_the_form
@@ -53,8 +53,6 @@ def grid(
                 rounds.append((tried, tested, [order(name) for name in FLOORS if name != model]))
         for tried, tested, floors in rounds:
             announce(f"Trying {len(candidates)} combinations on the validation rows.")
-            results = enumerate(runner.run(tried))
-            shortfalls = {n: shortfall(metric, each.metrics) for n, each in results if each}
-            best = sorted(shortfalls, key=shortfalls.__getitem__)[:1]
-            runner.run([*(tested[n] for n in best), *floors])
+            best = best_combination(metric, runner.run(tried))
+            runner.run(floors if best is None else [tested[best], *floors])
         return runner.report()

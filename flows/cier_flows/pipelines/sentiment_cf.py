@@ -88,8 +88,6 @@ def _load(
         reviews = read_reviews(
             source, needs_words=False, needs_headline=True, listener=show, **reading
         )
-    announce(describe_columns(reviews.columns))
     data = interactions_of(reviews, protocol, min_core)
-    dropped = "; ".join(f"{reason}: {count:,}" for reason, count in data.dropped.items())
-    announce(f"{name} has {len(data.table):,} ratings. Dropped: {dropped or 'none'}.")
+    announce(f"{name} has {data.describe()} {describe_columns(reviews.columns)}")
     return data

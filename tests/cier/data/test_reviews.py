@@ -91,6 +91,7 @@ FILES = {
     "joined.csv": separated(rows=ROWS[:1]) + separated(rows=ROWS[1:]),
     "european.csv": separated(delimiter=";").replace("2.5", "2,5"),
     "worded.csv": CLEAN.replace("5.0", "5.0 out of 5 stars").replace("2.5", "2.5/5"),
+    "savetxt.csv": CLEAN.replace("2.5", "2.500e+00"),
     "unicode.txt": separated(delimiter="\t").encode("utf-16"),
     "index.json": FRAME.to_pandas().to_json(orient="index"),
     "nested.jsonl": lines(OURS, title=["a"], date={"$date": 1}),

@@ -11,7 +11,8 @@ import torch
 
 from cier.backbone.language_model import load_causal_model
 from cier.errors import UserError
-from cier.pretrained import fetch_config, load_tokenizer
+from cier.hub import fetch_config
+from cier.pretrained import load_tokenizer
 from cier.processes.steps import make_room
 from cier.settings.plan import make_plan
 from cier.settings.preflight import refusals

@@ -11,7 +11,8 @@ from cier import pretrained
 from cier.backbone.language_model import load_causal_model
 from cier.coherence.sentiment import DEFAULT_JUDGE, SentimentJudge
 from cier.errors import UserError
-from cier.pretrained import fetch_config, load_tokenizer, loaded_revision
+from cier.hub import fetch_config
+from cier.pretrained import load_tokenizer, loaded_revision
 from tests.support import SMOLLM2
 
 LOADS = {
