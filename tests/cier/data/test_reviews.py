@@ -50,7 +50,7 @@ def zipped(**members):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, text in members.items():
-            archive.writestr(name, text)
+            archive.writestr(zipfile.ZipInfo(name), text)  # with no time in it
     return content.getvalue()
 
 

@@ -49,7 +49,7 @@ def differing(first, second):
         ({"judge": "a/b"}, {"score"}),
         ({"calibrated_judge": False}, {"score"}),
     ],
-    ids=str,
+    ids=lambda value: ",".join(sorted(value)),
 )
 def test_a_setting_reaches_only_its_stages(dataset, overrides, changed):
     assert differing(keys_of(dataset), keys_of(dataset, overrides)) == changed
