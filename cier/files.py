@@ -1,6 +1,7 @@
 """Reading users' files, and writing ours whole or not at all."""
 
 import errno
+import filecmp
 import io
 import json
 import os
@@ -117,6 +118,17 @@ def link_files(source: Path, destination: Path) -> None:
                 os.link(source, temporary)
             except OSError:  # another disk, or one without hard links
                 shutil.copy(source, temporary)
+
+
+def keep_one(copy: Path, own: Path) -> None:
+    """Leave at `own` the newer of two copies. The other, if it differs, becomes `older-NAME`."""
+    own.parent.mkdir(parents=True, exist_ok=True)
+    if not own.exists():
+        shutil.move(copy, own)
+    elif not filecmp.cmp(copy, own, shallow=False):
+        older, newer = sorted((copy, own), key=lambda path: path.stat().st_mtime)
+        shutil.move(older, own.with_name(f"older-{own.name}"))
+        shutil.move(newer, own)
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -63,8 +63,7 @@ def is_embedded(uri: str) -> bool:
 
 def ui_address(server: str) -> str:
     """Where `cier up` last served this UI, or will by default."""
-    remembered = home(server, "ui-address")
-    if remembered.exists():
+    if (remembered := home(server, "ui-address")).exists():
         return remembered.read_text()
     return f"http://{LOOPBACK}:{USUAL_PORTS[server]}"
 

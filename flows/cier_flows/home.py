@@ -1,6 +1,7 @@
 """Where state lives, and the environment that points the libraries at it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from cier.errors import UserError
@@ -29,17 +30,18 @@ def home(*parts: str) -> Path:
 def writable_home(*parts: str) -> Path:
     """A folder in CIER_HOME, created if need be."""
     path = home(*parts)
-    try:
+    with suppress(OSError):
         path.mkdir(parents=True, exist_ok=True)
-        if os.access(path, os.W_OK):
-            return path
-        reason = "it is read-only"
-    except OSError as error:
-        reason = str(error.strerror)
-    raise UserError(f"Cannot write to {path}: {reason}. Set CIER_HOME to a folder where you can.")
+    if not (path.is_dir() and os.access(path, os.W_OK)):
+        raise UserError(f"Cannot write to {path}. Set CIER_HOME to a folder where you can.")
+    return path
 
 
 def point_prefect_at_home() -> None:
     """Must come before Prefect is imported, which is when it reads its settings."""
     os.environ["CIER_HOME"] = str(home())
     os.environ.setdefault("PREFECT_HOME", str(writable_home("prefect")))
+    # Or the calls to our own servers would go to a proxy, password and all.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if direct != "*":
+        os.environ["no_proxy"] = f"127.0.0.1,localhost,{direct}"

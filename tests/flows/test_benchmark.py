@@ -14,6 +14,7 @@ from cier.metrics.catalogue import PREDICTION_METRICS
 from cier.models import default_models
 from cier.models.cier import Cier
 from cier.training.saved import TrainedModel
+from cier_flows.addresses import free_port
 from cier_flows.cli import main
 from cier_flows.querying import open_model
 from cier_flows.tracking.finished import jobs_of
@@ -58,6 +59,8 @@ def finished(folder, llm):
         cwd=folder,
         OPENAI_API_KEY="sk-secret",
         OPENAI_BASE_URL=llm.url,
+        # Which our own server must not be reached through.
+        **dict.fromkeys(["http_proxy", "ws_proxy"], f"http://127.0.0.1:{free_port()}"),
     )
     assert done.returncode == 0, done.stderr
     assert llm.requests == []
@@ -83,6 +86,7 @@ def test_standard_output_is_json_with_every_metric(finished):
     assert metrics["cier-m"]["steerability"] == 0
     assert "remaining" in finished.stderr
     assert "Traceback" not in finished.stderr
+    assert "ERROR" not in finished.stderr
 
 
 def test_state_stays_in_cier_home(finished, folder):

@@ -96,8 +96,10 @@ def test_a_migration_that_was_cut_off_goes_on_and_keeps_both_of_two_labels(relea
     before = own.read_bytes()
     pl.read_parquet(logged).select(pl.all() * 0).write_parquet(logged)  # from another CIER_HOME
     shutil.rmtree(logged.with_name("model"))
+    foreign = shutil.copytree(logged.parent, logged.parents[2] / "of-another-database")
     [*_, nrt] = answer("report", "--json", cwd=released)
     assert nrt["metrics"]["coherence_human"] == 0
+    assert list(foreign.parent.iterdir()) == [foreign]
     assert own.with_name("older-human.parquet").read_bytes() == before
 
 

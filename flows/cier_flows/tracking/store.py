@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, cast
 
 from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from cier.errors import Abandoned, UserError
@@ -41,7 +42,7 @@ class Tracker:
                 self.client = cast(MlflowClient, self.patient)
                 self.experiment_id, location = self._experiment(uri)
                 if addresses.is_embedded(uri) and location.startswith("file:") and not is_read_only:
-                    migrate_home(database, location, self.search())
+                    migrate_home(database, location, list(self.search(run_view_type=ViewType.ALL)))
         except MlflowException as error:
             fix = "Check MLFLOW_TRACKING_URI, and its user name and password."
             if "Invalid Host header" in error.message:

@@ -1,16 +1,14 @@
 """Runs of format 1, whose results only MLflow held, and whose artifacts had absolute paths."""
 
-import filecmp
 import shutil
 import sqlite3
 from ast import literal_eval
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cier.files import RESULT
+from cier.files import RESULT, keep_one
 from cier.models import FLOORS
 from cier.report.results import Result
 from cier.sentiment import ROWS
@@ -29,20 +27,16 @@ _ADDRESS_COLUMNS = {
 }
 
 
-def migrate_home(database: Path, location: str, runs: Iterable[Run]) -> None:
+def migrate_home(database: Path, location: str, runs: list[Run]) -> None:
     """Each step can be repeated, and the last is one transaction, so a kill loses nothing."""
     copies = home("mlflow", "artifacts")  # not `location`, which is another's if this was copied
-    for copy in [path for path in copies.rglob("*") if path.is_file()]:
-        own = home("runs") / path_in_runs(copy.relative_to(copies).as_posix())
-        own.parent.mkdir(parents=True, exist_ok=True)
-        if not own.exists():
-            shutil.move(copy, own)
-        elif not filecmp.cmp(copy, own, shallow=False):  # labels, imported in another CIER_HOME
-            older, newer = sorted((copy, own), key=lambda path: path.stat().st_mtime)
-            shutil.move(older, own.with_name(f"older-{own.name}"))
-            shutil.move(newer, own)
-    for folder in (copies, home("finished"), home("running")):
+    # Other folders there belong to the runs of a database of the user's own.
+    for folder in [copies / "models", *(copies / run.id for run in runs)]:
+        for copy in [path for path in folder.rglob("*") if path.is_file()]:
+            keep_one(copy, home("runs") / path_in_runs(copy.relative_to(copies).as_posix()))
         shutil.rmtree(folder, ignore_errors=True)
+    for name in ("finished", "running"):
+        shutil.rmtree(home(name), ignore_errors=True)
     for run in runs:
         is_job = run.info.status == "FINISHED" and "model" in run.logged.data.params
         if is_job and not (run.folder / RESULT).exists():
