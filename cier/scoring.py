@@ -9,7 +9,7 @@ from cier.coherence.labels import label_metrics
 from cier.coherence.verdicts import has_coherence, judge_rows, verdict_metrics
 from cier.data.predictions import Predictions
 from cier.metrics.features import FeatureMatches
-from cier.metrics.form import conformed_outputs
+from cier.metrics.form import conformed
 from cier.metrics.invented import Mentions, invented_metrics
 from cier.metrics.rating import rating_metrics
 from cier.metrics.text import USR, Column, TextMatches, sentence_numbers, unique_sentence_ratio
@@ -35,9 +35,7 @@ def judged(
 
 def with_mentions(predictions: Predictions, mentions: Mentions) -> Predictions:
     """With the counts behind `invented_features`. The table needs `item` and `explanation`."""
-    table = predictions.table
-    counts = mentions.count(table.with_columns(conformed_outputs(table)))
-    return replace(predictions, table=table.hstack(counts))
+    return replace(predictions, table=predictions.table.hstack(mentions.count(predictions.table)))
 
 
 def score(
@@ -54,9 +52,9 @@ class Scorer:
         table = self._table = predictions.table
         self._features = self._sentences = self._matches = None
         if "explanation" in table:
-            as_written = predictions.tokenised or not predictions.conformed
-            texts = table["explanation"] if as_written else conformed_outputs(table)
-            outputs = split_words(texts, predictions.tokenised)
+            if predictions.conformed and not predictions.tokenised:
+                table = conformed(table)
+            outputs = split_words(table["explanation"], predictions.tokenised)
             self._sentences = sentence_numbers(outputs)
             if "feature" in table:
                 self._features = FeatureMatches(table["feature"].to_list(), outputs)

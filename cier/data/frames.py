@@ -1,9 +1,12 @@
 """A table that the user already has in memory."""
 
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from cier.data.tables.cells import whole_text
 from cier.errors import UserError
 
 
@@ -23,7 +26,19 @@ def as_polars(table: Any) -> pl.DataFrame:
 
 
 def _column(values: Any) -> pl.Series:
-    try:
-        return pl.Series(values)
-    except (TypeError, ValueError):  # pandas lets one column hold both numbers and text
-        return pl.Series(values.astype("string"))
+    if getattr(values.dtype, "tz", None):  # polars knows only the named zones
+        values = values.dt.tz_convert("UTC")
+    holds_lists = values.dtype == object and not values.map(np.isscalar).any()
+    if values.dtype.kind in "biufM" or (holds_lists and values.map(np.iterable).any()):
+        with suppress(TypeError, ValueError):
+            return pl.Series(values)
+    # One of pandas' columns can mix numbers, text and any object.
+    gaps = values.isna()
+    texts = [None if gap else _text(value) for value, gap in zip(values, gaps, strict=True)]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return whole_text(value.decode(errors="replace") if isinstance(value, bytes) else str(value))

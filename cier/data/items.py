@@ -1,5 +1,6 @@
 """Facts about items, from a file of their own or from the columns of the reviews."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,24 @@ import polars as pl
 from cier.data.fetch import fetched
 from cier.data.frames import as_polars
 from cier.data.spellings import SPELLINGS, TITLE
-from cier.data.tables import OTHER, PLACE, Columns, read_table
+from cier.data.tables import OTHER, PLACE, Broken, Columns, read_table
 from cier.data.tables.columns import other_columns, plain_name
 from cier.errors import UserError
 from cier.progress import Listener, ignore
 
+_AN_ID = re.compile("(id|asin|^item)$", re.IGNORECASE)
+_TITLES = [*SPELLINGS[TITLE], "title", "name"]
 _LISTS = ("categories", "category", "genres", "description", "features", "feature")
-# They sum up every rating, the held-out ones too.
-_OF_RATINGS = "stars rating ratings averagerating avgrating meanrating ratingnumber reviewcount"
+# Numbers under such a name sum up every rating, the held-out ones too.
+_OF_RATINGS = re.compile("rating|star(?!t)|review|vote|score|overall", re.IGNORECASE)
 # A column is a fact if its agreement within items would be this rare by chance, and it has no more
 # than this share of the disagreements that chance would give.
 _BY_CHANCE, _DISAGREEING = 1e-3, 0.02
+_FEWEST_REPEATS = 5
 
 
 class _ItemColumns(Columns):
+    incidental = unused = ("title",)
     listed = tuple(OTHER + name for name in _LISTS)
 
     def match(self, header: Any, source: object) -> dict[str, int]:
@@ -35,14 +40,20 @@ class _ItemColumns(Columns):
 
 
 def read_items(
-    source: Any, wanted: pl.Series, encoding: str | None = None, listener: Listener = ignore
-) -> pl.DataFrame:
-    """`item`, `title` and the other facts, of the `wanted` items that a file or table has."""
-    spellings = {"item": [*SPELLINGS["item"], "id"], "title": [*SPELLINGS[TITLE], "title", "name"]}
-    columns, keep = _ItemColumns(spellings), pl.col("item").is_in(wanted.unique().implode())
+    source: Any, wanted: pl.Series, id_column: str = "item", listener: Listener = ignore
+) -> tuple[pl.DataFrame, list[Broken]]:
+    """`item`, `title` and the other facts of the `wanted` items, and the lines that were no rows.
+
+    `id_column` is the reviews' name for the item.
+    """
+    # A bare noun, such as `product`, may as well hold a name.
+    ids = sorted([id_column, *SPELLINGS["item"], "id"], key=lambda name: not _AN_ID.search(name))
+    columns = _ItemColumns({"item": ids, "title": _TITLES})
+    keep = pl.col("item").is_in(wanted.unique().implode())
+    broken: list[Broken] = []
     if isinstance(source, str | Path):
         with fetched(str(source), listener) as path:
-            table = read_table(path, columns, keep=keep, encoding=encoding)
+            table = read_table(path, columns, broken, keep)
     else:
         table = read_table(as_polars(source), columns, keep=keep)
     if table.is_empty():
@@ -50,7 +61,15 @@ def read_items(
             f"--items has none of the reviews' items, such as {wanted[0]!r}. Give the file that "
             "goes with them."
         )
-    return _one_row_each(table.drop(PLACE).with_columns(pl.all().replace("", None)))
+    table = table.drop(PLACE).with_columns(pl.all().replace("", None))
+    if "title" in table:  # the likeliest column may be empty
+        others = [
+            n
+            for n in table.columns
+            if plain_name(n.removeprefix(OTHER)) in columns.spellings["title"]
+        ]
+        table = table.with_columns(title=pl.coalesce("title", *others))
+    return _one_row_each(table), broken
 
 
 def constant_columns(reviews: pl.DataFrame, names: list[str]) -> list[str]:
@@ -58,12 +77,14 @@ def constant_columns(reviews: pl.DataFrame, names: list[str]) -> list[str]:
 
     An item with one reviewer shows nothing, or on sparse data every headline would pass.
     """
-    rows = reviews.select("user", "item", *names).unique(["user", "item"], keep="first")
+    is_copy = pl.col("text").is_not_null() & ~pl.struct("item", "text").is_first_distinct()
+    rows = reviews.filter(~is_copy).select("user", "item", *names).drop_nulls("user")
+    rows = rows.unique(["user", "item"], keep="first")
     constant = []
     for name in names:
         counts = rows.drop_nulls(["item", name]).group_by("item", name).len()
         total = int(counts["len"].sum())
-        if repeats := total - counts["item"].n_unique():
+        if (repeats := total - counts["item"].n_unique()) >= _FEWEST_REPEATS:
             chance = float(counts.group_by(name).agg(pl.sum("len") / total)["len"].pow(2).sum())
             others = total - int(counts.group_by("item").agg(pl.max("len"))["len"].sum())
             if chance**repeats < _BY_CHANCE and others <= _DISAGREEING * repeats * (1 - chance):
@@ -87,7 +108,8 @@ def _one_row_each(table: pl.DataFrame) -> pl.DataFrame:
     names = {"item": "item"} | ({"title": "title"} if "title" in table else {})
     for column in table.columns:
         name = column.removeprefix(OTHER)
-        if name not in names and plain_name(name) not in _OF_RATINGS.split():
+        is_numeric = 2 * table[column].str.contains(r"^[0-9.,]+$").sum() > table[column].count()
+        if name not in names and not (is_numeric and _OF_RATINGS.search(name)):
             names[name] = column
     facts = table.select(pl.nth(table.columns.index(old)).alias(new) for new, old in names.items())
     facts = facts.group_by("item", maintain_order=True).agg(pl.all().drop_nulls().first())

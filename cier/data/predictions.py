@@ -17,7 +17,8 @@ VERDICTS, LLM_LABELS, HUMAN_LABELS = "verdicts.parquet", "llm.parquet", "human.p
 SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
 # What the model wrote when it was told the rating, in a sample of the rows.
 FORCED_COLUMNS = {1: "explanation_at_1", 5: "explanation_at_5"}
-_TOKEN_LIST = r"""^(tensor\(|array\()?[\[(]\s*(['"].*['"]|[0-9, ]*)\s*[\])]+$"""
+# As Python prints a list, a tuple of texts, an array or bytes.
+_TOKEN_LIST = r"""(?s)^((tensor\(|array\()?\[.*\](.*\))?|\(\s*['"].*\)|b['"].*['"])$"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:
     unused = [column.name for column in table if column.is_null().all()]
     texts = pl.selectors.string().exclude(*FORCED_COLUMNS.values())
     table = table.drop(unused).with_columns(texts.fill_null(""))
-    for name in {"reference", "explanation"} & set(table.columns):
+    for name in {"reference", "explanation", "feature"} & set(table.columns):
         if 2 * (is_list := table[name].str.contains(_TOKEN_LIST)).sum() > (table[name] != "").sum():
             require(table, ~is_list, name, "text, not a list of tokens (join them first)", path)
 

@@ -46,13 +46,13 @@ def describe_columns(columns: Mapping[str, str]) -> str:
 
 
 class _ReviewColumns(Columns):
-    incidental = ("headline", "time")
+    incidental = ("headline", "time", TITLE)
 
     def __init__(self, chosen: Mapping[str, str], needs_words: bool) -> None:
         if unknown := chosen.keys() - SPELLINGS.keys():
             raise UserError(f"--columns has no '{min(unknown)}'. Use: {', '.join(SPELLINGS)}.")
         # An empty name leaves a column out, and one that is taken is no other's.
-        super().__init__({name: [given] for name, given in chosen.items() if given})
+        super().__init__({name: [str(given)] for name, given in chosen.items() if given != ""})
         taken = {spelling for [spelling] in self.spellings.values()}
         for name, usual in Columns(SPELLINGS).spellings.items():
             if name not in chosen:
@@ -62,7 +62,7 @@ class _ReviewColumns(Columns):
 
     def match(self, header: Sequence[str], source: object) -> dict[str, int]:
         found = self.find(header, source)
-        needed = ["user", "item", "rating", *(name for name, to in self.chosen.items() if to)]
+        needed = ["user", "item", "rating", *(name for name, to in self.chosen.items() if to != "")]
         if self._needs_words and "explanation" not in found:
             needed.append("text")
         if missing := [name for name in dict.fromkeys(needed) if name not in found]:
@@ -89,7 +89,7 @@ def read_reviews(
 ) -> Reviews:
     """`source` is a URL, a file, the folder of a dataset, or a polars or pandas table."""
     wanted = _ReviewColumns(columns or {}, needs_words)
-    wanted.unused = () if needs_headline else ("headline",)
+    wanted.unused = (TITLE,) if needs_headline else (TITLE, "headline")
     if not isinstance(source, str | Path):
         table = as_polars(source)
         return _reviews(read_table(table, wanted), name_of(table), wanted, scale)
@@ -101,7 +101,7 @@ def read_reviews(
                 raise UserError(f"{path} has the published layout, so leave out --columns.")
             reviews = _reviews(read_table(read_pickle(path), wanted), path, wanted, scale)
             return replace(reviews, is_partly_explained="text" in reviews.columns)
-        table = read_table(path, wanted, broken, encoding=known_encoding(encoding), advice=advice)
+        table = read_table(path, wanted, broken, encoding=_known(encoding), advice=advice)
         if len(broken) > _MOST_STRAY_SHARE * (len(table) + len(broken)):
             raise UserError(f"{broken[0].message} Lines like it: {len(broken):,}.")
         return replace(_reviews(table, path, wanted, scale), broken=broken)
@@ -125,7 +125,7 @@ def _reviews(
         table = table.with_columns(pl.col("headline").alias(name), headline=pl.lit(None, pl.String))
         facts[name] = name
     named = (name for name in facts if plain_name(name.removeprefix(OTHER)) in ("title", "name"))
-    if TITLE in used:
+    if table[TITLE].count():
         facts[TITLE] = "title"
     elif TITLE not in chosen and (title := next(named, None)):
         table = table.with_columns(pl.col(title).alias(TITLE))
@@ -152,7 +152,7 @@ def file_of(source: str) -> str:
     raise UserError(f"{folder} is a folder. Give the file of reviews in it.")
 
 
-def known_encoding(encoding: str | None) -> str | None:
+def _known(encoding: str | None) -> str | None:
     if not encoding:
         return None
     try:

@@ -22,6 +22,7 @@ _RIVALS = (
 )
 _YEAR_LAST_NUMBER = r"^[0-9]{1,2}(\.|[0-9]{2})(19|20)[0-9]{2}$"
 _YEAR = 366 * 86_400
+_COMPACT = {"%Y%m%d": 8, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
 _EARLIEST_UNIX_TIME = 1e8  # in 1973
 _SAMPLE = 1_000
 
@@ -35,9 +36,12 @@ def kept_times(given: pl.Series) -> pl.Series:
     """In UTC. Numbers too small to be Unix times stay as they are. Refuses unclear dates."""
     seconds = _seconds(given, exact=True).alias("time")
     if given.dtype == pl.String and (_as_numbers(given) is not None):
-        days = seconds.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
-        if days.count() == seconds.count() and seconds.is_between(19e6, 21e6).all():
-            return days.cast(pl.Datetime("us", "UTC"))
+        digits = given.filter(seconds > 0)
+        for form, length in _COMPACT.items():
+            if digits.str.contains(f"^(19|20)[0-9]{{{length - 2}}}$").all():
+                dates = given.str.to_datetime(form, strict=False, time_unit="us", time_zone="UTC")
+                if 0 < dates.count() == len(digits):
+                    return dates.alias("time")
         if not (seconds.abs() >= _EARLIEST_UNIX_TIME).mean() > 0.5:  # type: ignore[operator]
             return seconds
     return (seconds * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Datetime("us", "UTC"))
@@ -82,7 +86,9 @@ def _read_all(texts: pl.Series, days: tuple[str, ...]) -> pl.Series | None:
     """With the first of these forms of a day that fits every text, whatever clock follows it."""
 
     def read(some: pl.Series, day: str) -> pl.Series:
-        forms = (day + clock for clock in (*_CLOCKS, *_ISO_CLOCKS, " %H:%M:%S%.f%#z"))
+        forms = (
+            day + clock for clock in (*_CLOCKS, *_ISO_CLOCKS, " %H:%M:%S%.f%#z", " %H:%M:%S%.f UTC")
+        )
         times = (some.str.to_datetime(form, strict=False, time_unit="us") for form in forms)
         seconds = pl.select(pl.coalesce(each.dt.epoch("us") / 1e6 for each in times)).to_series()
         # %Y would also take the day or month of 01/02/03.

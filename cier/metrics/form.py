@@ -10,14 +10,15 @@ _RARE_SHARE = 0.05
 _FINAL_STOP = r"[\s.!?]*[.!?]$"
 
 
-def conformed_outputs(table: pl.DataFrame) -> pl.Series:
-    outputs = table["explanation"]
+def conformed(table: pl.DataFrame) -> pl.DataFrame:
+    """The few references and features that differ are changed too, so that they still match."""
+    texts = pl.col("^(reference|explanation|feature)$")
     examples = next((table[name] for name in ("reference", "feature") if name in table), None)
     if examples is not None and _is_rare(examples != examples.str.to_lowercase()):
-        outputs = outputs.str.to_lowercase()
+        table = table.with_columns(texts.str.to_lowercase())
     if "reference" in table and _is_rare(table["reference"].str.contains(_FINAL_STOP)):
-        outputs = outputs.str.replace(_FINAL_STOP, "")
-    return outputs
+        table = table.with_columns(texts.str.replace(_FINAL_STOP, ""))
+    return table
 
 
 def _is_rare(marks: pl.Series) -> bool:

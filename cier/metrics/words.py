@@ -8,8 +8,6 @@ Sentences = Sequence[Sequence[str]]
 _CLITIC = re.compile(r"(?='s|'m|'ve|n't|'re|'d|'ll)")
 _MARK = re.compile(r"([,:.;!?()])(?:(?<![()])\1)*")
 _SPELLING = {":": ",", ";": "."}
-_STOPS = ".!?"
-_RARE_SHARE = 0.05
 
 
 def normalise(text: str) -> list[str]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from cier.data.dataset import ITEMS, RATINGS, optional_table
 from cier.data.items import joined_facts, read_items
-from cier.data.reviews import Reviews, known_encoding
+from cier.data.reviews import Reviews
 from cier.data.times import kept_times
 from cier.errors import UserError
 from cier.preparing.cleaning import Sieve
@@ -25,16 +25,20 @@ def add_times(sieve: Sieve) -> None:
 
 
 def item_facts(
-    reviews: Reviews, source: Any, items: Any, encoding: str | None, listener: Listener
-) -> pl.DataFrame:
-    """What `items` says stands before what the reviews do."""
-    facts = reviews.facts
+    reviews: Reviews, source: Any, items: Any, listener: Listener
+) -> tuple[pl.DataFrame, list[str]]:
+    """With notes for the user. What `items` says stands before what the reviews do."""
+    facts, notes = reviews.facts, []
     if (earlier := _of_source_folder(source, ITEMS)) is not None:
         facts = joined_facts(earlier, facts)
     if items is not None and len(facts):
-        given = read_items(items, facts["item"], known_encoding(encoding), listener)
+        given, broken = read_items(items, facts["item"], reviews.columns["item"], listener)
+        if broken:
+            notes.append(
+                f"{len(broken):,} lines of --items are no rows, such as {broken[0].place}."
+            )
         facts = joined_facts(given, facts)
-    return facts.with_columns(unescaped(facts["title"])) if "title" in facts else facts
+    return facts.with_columns(unescaped(facts["title"])) if "title" in facts else facts, notes
 
 
 def further_ratings(

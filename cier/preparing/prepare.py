@@ -73,10 +73,11 @@ def prepare(
     reviews = read_reviews(
         source, columns, scale, encoding, needs_headline=bool(filler), listener=listener
     )
-    all_facts = item_facts(reviews, source, items, encoding, listener)
+    all_facts, notes = item_facts(reviews, source, items, listener)
     if split == "time" and "time" not in reviews.columns:
         raise UserError("A split by time needs times. Name their column: --columns time=NAME.")
     sieve = Sieve.of(reviews)
+    sieve.notes += notes
     sieve.drop_unrated(classifier_texts(sieve.rows, filler.reads).is_not_null() if filler else None)
     if not filler and (unrated := sieve.reasons.get("no rating")):
         sieve.notes.append(f"--fill-ratings can rate the {unrated:,} unrated from their text.")

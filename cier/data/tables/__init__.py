@@ -74,13 +74,20 @@ def name_of(source: Path | pl.DataFrame) -> object:
 def _parts(
     source: Path | pl.DataFrame, columns: Columns, broken: list[Broken] | None, decoding: Any
 ) -> Iterator[pl.DataFrame]:
-    if isinstance(source, pl.DataFrame):
-        yield from_typed(source.lazy(), name_of(source), columns)
-    elif (suffix := source.suffix.lower()) in (".parquet", ".pq"):
+    suffix = source.suffix.lower() if isinstance(source, Path) else ""
+    if isinstance(source, pl.DataFrame) or suffix in (".parquet", ".pq"):
         try:
-            yield from_typed(pl.scan_parquet(checked_parquet(source), glob=False), source, columns)
-        except pl.exceptions.PolarsError as error:
-            raise UserError(f"{source} is not a Parquet table that can be read: {error}") from error
+            if isinstance(source, Path):
+                yield from_typed(
+                    pl.scan_parquet(checked_parquet(source), glob=False), source, columns
+                )
+            else:
+                yield from_typed(source.lazy(), name_of(source), columns)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            kind = "Parquet table" if suffix else "table"
+            raise UserError(
+                f"{name_of(source)} is not a {kind} that can be read: {error}"
+            ) from error
     elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
         yield from _separated(_workbook_as_text(source, columns), source, columns, broken)
     else:

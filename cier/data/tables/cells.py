@@ -11,7 +11,6 @@ from cier.errors import UserError
 
 # Python's strings take several times the memory of a table's.
 _ROWS_AT_ONCE = 50_000
-_NOT_TEXT = (pl.Binary, pl.Duration, pl.Object)
 
 
 def from_rows(
@@ -35,9 +34,14 @@ def from_rows(
         yield pl.DataFrame(table)
 
 
+def whole_text(text: str) -> str:
+    """Scrapers cut text in the middle of an emoji's two escapes."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def _text(cell: Any, name: str, columns: Columns, source: object, place: str) -> str | None:
-    if isinstance(cell, str):  # scrapers cut text in the middle of an emoji's two escapes
-        return cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(cell, str):
+        return whole_text(cell)
     if isinstance(cell, int | float):
         return str(cell).lower()
     if isinstance(cell, list) and name in columns.listed:
@@ -58,13 +62,20 @@ def from_typed(table: pl.LazyFrame, source: object, columns: Columns) -> pl.Data
             chosen[name] = column
         elif name in columns.numeric and (kind.is_integer() or kind == pl.Float64):
             chosen[name] = column.cast(pl.Float64)
-        elif name in columns.listed and kind == pl.List(pl.String):
-            chosen[name] = column.list.join("; ")
+        elif name in columns.listed and kind in (pl.List(pl.String), pl.List(pl.List(pl.String))):
+            flat = (
+                column if kind == pl.List(pl.String) else column.list.eval(pl.element().explode())
+            )
+            chosen[name] = flat.list.join("; ")
         elif kind.is_float():  # pandas writes whole numbers beside a gap as floats
             chosen[name] = column.cast(pl.String).str.strip_suffix(".0")
         elif kind.is_nested() and not columns.is_incidental(name):
             raise UserError(f"{source}: {name} must be text or a number, not a list or an object.")
-        elif not (columns.is_incidental(name) and (kind.is_nested() or kind in _NOT_TEXT)):
+        elif not (columns.is_incidental(name) and _is_no_text(kind)):
             chosen[name] = column.cast(pl.String)
     place = pl.format("row {}", pl.int_range(1, pl.len() + 1)).alias(PLACE)
     return table.select(place, **chosen).collect()
+
+
+def _is_no_text(kind: pl.DataType) -> bool:
+    return kind.is_nested() or kind.is_extension() or kind in (pl.Binary, pl.Duration, pl.Object)

@@ -42,7 +42,7 @@ class Columns:
         plain, found = list(map(plain_name, header)), {}
         for name, spellings in self.spellings.items():
             if spelling := next((each for each in spellings if each in plain), None):
-                if plain.count(spelling) > 1:
+                if plain.count(spelling) > 1 and name not in self.unused:
                     twice = header[plain.index(spelling)].strip()
                     raise UserError(f"{source} has more than one column named {twice}. Keep one.")
                 found[name] = plain.index(spelling)

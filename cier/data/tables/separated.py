@@ -10,7 +10,6 @@ from cier.errors import UserError
 
 _SEPARATORS = ",\t;|"
 _MOST_TITLE_LINES = 50
-_SURELY_A_HEADER = 3  # familiar names on one line
 _ADVICE = (
     'Remove what is not a row, and put text that holds the separator or a " in double quotes, '
     'with each " doubled.'
@@ -25,19 +24,21 @@ class Header(NamedTuple):
 
 def find_header(file: TextIO, columns: Columns) -> Header:
     """The first line and separator that name the most wanted columns."""
+    csv.field_size_limit(2**31 - 1)  # ours applies only to the columns in use
     lines = list(enumerate(islice(_lines(file), _MOST_TITLE_LINES)))
     first, text = next((each for each in lines if each[1].strip()), (0, ""))
     # Where nothing is recognised, the message should still list the file's columns.
     best = Header(first, max(_SEPARATORS, key=text.count), 0)
-    for number, line in lines:
-        for separator in _SEPARATORS:
-            count = columns.count(cells := line.split(separator))
+    for separator in _SEPARATORS:
+        # By records, since a line inside a quoted cell is no header.
+        reader, number = csv.reader((line for _, line in lines), delimiter=separator), 0
+        for cells in reader:
+            count = columns.count(cells)
             # One familiar word among the numbers of a later line is data.
             is_data = count == 1 and number > first and any(c.strip()[:1].isdigit() for c in cells)
-            if count > best.columns and not is_data:
+            if count and (count, -number) > (best.columns, -best.line) and not is_data:
                 best = Header(number, separator, count)
-        if best.columns >= _SURELY_A_HEADER:
-            break
+            number = reader.line_num
     return best
 
 
@@ -45,7 +46,6 @@ def separated_rows(
     file: TextIO, source: object, columns: Columns
 ) -> Iterator[tuple[str, list[str]] | Broken]:
     """The header and then each row, with its place."""
-    csv.field_size_limit(2**31 - 1)  # ours applies only to the columns in use
     skipped, separator, _ = find_header(file, columns)
     # Spreadsheets quote tab-separated fields; scripts join them with tabs and nothing else.
     unquoted = separator == "\t" and _has_bare_quotes(_lines(file, skipped))

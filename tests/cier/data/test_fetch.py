@@ -64,7 +64,8 @@ def download():
 
 @pytest.mark.parametrize(("name", "coding", "body"), PACKED.values(), ids=PACKED)
 def test_a_packed_download_is_whole_or_refused(download, name, coding, body, monkeypatch):
-    monkeypatch.setattr("cier.data.fetch._BLOCK_BYTES", 1000)
+    for module in ("fetch", "packed"):
+        monkeypatch.setattr(f"cier.data.{module}.BLOCK_BYTES", 1000)
     headers = {"Content-Encoding": coding}  # and no length, so only the stream can show a cut
     assert download(name, headers, body) == ("r.csv", WHOLE)
     for cut in (len(body) // 4, len(body) - 1):

@@ -151,6 +151,7 @@ def test_a_model_that_wrote_nothing_scores_zero(read):
     [
         ("a.tsv", 'reference\texplanation\na\t"great\nb\tis 12"\n', ['"great', 'is 12"']),
         ("a.jsonl", '{"explanation": NaN}\n{"explanation": "a"}', ["", "a"]),
+        ("a.csv", 'explanation\n"a\nrating,feature,b"\n', ["a\nrating,feature,b"]),
         ("a.csv", 'explanation\n""\n\na\n', ["", "a"]),
     ],
 )
@@ -181,7 +182,17 @@ def test_a_workbook_reads_as_its_csv_does(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "tokens", ["['a', 'b']", "['a' 'b']", '["a", "b"]', "[3, 17]", "tensor([3, 17])"]
+    "tokens",
+    [
+        "['a', 'b']",
+        "['a' 'b']",
+        '["a", "b"]',
+        "[3, 17]",
+        "tensor([3, 17])",
+        "[np.str_('a')]",
+        "['a'\n 'b']",
+        "b'a b'",
+    ],
 )
 def test_lists_of_tokens_are_not_scored_as_words(read, tokens):
     table = pl.DataFrame({"reference": ["a b"] * 3, "explanation": [tokens, "", tokens]})
@@ -195,6 +206,8 @@ def test_outputs_take_the_references_case_and_final_stop(read):
     plain = score(read(header + "rooms were clean,rooms,rooms were very clean\n"))
     assert score(read(header + "rooms were clean,rooms,Rooms were VERY clean!\n")) == plain
     assert plain["bleu1"] == 75
+    same = score(read(header + "a bed,bed,a bed\n" * 30 + "a TV!,TV,a TV!\n"))
+    assert (same["bleu1"], same["fmr"], same["fcr"]) == (100, 100, 100)
     assert score(read(header + "Rooms were clean.,Rooms,rooms were clean\n"))["rouge1"] == 50
 
 

@@ -10,6 +10,7 @@ import threading
 import zipfile
 from datetime import UTC, date, datetime
 from functools import partial
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,7 @@ FILES = {
     "split.json": FRAME.to_pandas().to_json(orient="split"),
     "titled.CSV": "\ufeffReviews, 2024\n\n"
     + separated(["User ID", "ITEM", " Stars", "Review Text"]),
+    "listed.csv": "Columns,user,item,rating\n" + CLEAN,
     "gaps.csv": CLEAN.replace("\r\n", "\r\n,,,\r\n\r\n"),
     "joined.csv": separated(rows=ROWS[:1]) + separated(rows=ROWS[1:]),
     "european.csv": separated(delimiter=";").replace("2.5", "2,5"),
@@ -304,6 +306,9 @@ def test_json_of_one_line_or_with_a_mangled_first_line(read):
 def test_tables_in_memory_and_columns_that_are_no_text(tmp_path):
     pandas = FRAME.to_pandas().assign(mixed=[1, "a"], image=[b"\xff", None], tags=[["a"], []])
     pandas[7] = pd.to_timedelta([1, 2], "s")
+    pandas = pandas.assign(
+        month=pd.period_range("2020-01", periods=2, freq="M"), product_name=[{"en": "a"}] * 2
+    )
     pandas.drop(columns=["mixed", 7]).to_parquet(tmp_path / "a.parquet")
     for table in (
         FRAME,
@@ -313,6 +318,11 @@ def test_tables_in_memory_and_columns_that_are_no_text(tmp_path):
         tmp_path / "a.parquet",
     ):
         assert rows_of(read_reviews(table)) == ROWS
+    odd = pandas.assign(big=[2**70, 1], time=pd.Timestamp("2020-01-01T05:30+05:30"))
+    odd["text"] = pd.Series(["a\ud83d"] * 2, dtype=object)
+    table = read_reviews(odd.assign(user=[UUID(int=1), 7.0])).table
+    assert table["user", "text"].rows() == [(str(UUID(int=1)), "a\ufffd"), ("7", "a\ufffd")]
+    assert table["time"][0] == datetime(2020, 1, 1, tzinfo=UTC)
     with pytest.raises(UserError, match="The table has no column for: text"):
         read_reviews(FRAME.drop("text"))
     with pytest.raises(UserError, match="not a list"):
@@ -339,6 +349,9 @@ def test_a_pickle_of_numpy_scalars_is_plain_data(read, protocol):
     [
         (["1393545600", "1393545600250"], [(2014, 2, 28), (2014, 2, 28, 0, 0, 0, 250_000)]),
         (["20131231"], [(2013, 12, 31)]),
+        (["20131231235900"], [(2013, 12, 31, 23, 59)]),
+        (["201312312359"], [(2013, 12, 31, 23, 59)]),
+        (["2013-12-31 23:59:00 UTC"], [(2013, 12, 31, 23, 59)]),
         (["2014-01-02T08:45:00-02:00"], [(2014, 1, 2, 10, 45)]),
         (["12/31/13", "1/2/14"], [(2013, 12, 31), (2014, 1, 2)]),
         ([date(2014, 1, 2)], [(2014, 1, 2)]),
@@ -354,3 +367,8 @@ def test_a_date_is_not_kept_by_a_guess_though_its_order_is_clear():
     assert parse_times(dates).is_sorted()
     with pytest.raises(UserError, match="could begin"):
         kept_times(dates)
+
+
+def test_marks_for_a_missing_time_leave_the_others_dates():
+    assert kept_times(pl.Series(["20131231", "20140101", "0"]))[1].date() == date(2014, 1, 1)
+    assert kept_times(pl.Series(["1393545600", "1393545601", "inf"])).count() == 2

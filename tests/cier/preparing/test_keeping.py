@@ -56,14 +56,20 @@ def test_unclear_dates_cost_only_the_times(tmp_path):
 
 def test_a_column_is_a_fact_only_if_reviewers_of_one_item_show_it():
     columns = {"title": TITLE, "Brand": pl.col("item").str.slice(-1), "votes": ROW % 7}
-    columns |= {"shop": pl.lit("US"), "average_rating": pl.mean("rating").over("item")}
+    columns |= {"shop": pl.lit("US"), "stars_y": pl.mean("rating").over("item")}
     reviews = read_reviews(REVIEWS.with_columns(**columns))
     assert reviews.facts.row(0, named=True) == {"item": "i0", "title": TITLES["i0"], "Brand": "0"}
     assert (reviews.columns["item_title"], reviews.table["headline"].count()) == ("title", 0)
     assert "headline" not in reviews.columns
 
     sparse = REVIEWS.with_columns(item=pl.format("i{}", ROW), title=pl.format("Nice {}", ROW))
-    for table in (sparse, pl.concat([sparse, sparse]), REVIEWS.with_columns(title=pl.lit("Nice"))):
+    copied = pl.concat([sparse, sparse.head(9).with_columns(user=pl.lit("Anonymous"))])
+    for table in (
+        sparse,
+        copied,
+        pl.concat([sparse, sparse]),
+        REVIEWS.with_columns(title=pl.lit("Nice")),
+    ):
         reviews = read_reviews(table)
         assert (reviews.facts.columns, reviews.columns["headline"]) == (["item"], "title")
     assert read_reviews(sparse.rename({"title": "product_title"})).facts.columns == [
@@ -104,8 +110,9 @@ def test_every_kind_of_items_file_gives_the_same_facts(prepare, tmp_path, name):
 def test_an_items_file_runs_no_code_and_must_fit_the_reviews(prepare, tmp_path):
     code = f"{{'asin': 'i1', 'title': open({str(tmp_path / 'ran')!r}, 'w')}}"
     (tmp_path / "a.json").write_text("{'asin': 'i0', 'title': 'A'}\n" + code)
-    with pytest.raises(UserError, match="line 2"):
-        prepare(items=tmp_path / "a.json")
+    prepared = cier.prepare(REVIEWS, tmp_path / "b", items=tmp_path / "a.json")
+    assert prepared.dataset.titles == {"i0": "A"}
+    assert "1 lines of --items are no rows, such as line 2" in prepared.summary.notes[0]
     assert not (tmp_path / "ran").exists()
     with pytest.raises(UserError, match="none of the reviews' items, such as 'i0'"):
         prepare(items=pl.DataFrame({"item": ["x"], "title": ["y"]}))
@@ -164,3 +171,27 @@ def test_the_sentences_of_sentires_are_kept_and_the_rest_extracted(prepare, tmp_
     records = prepare(tmp_path / "reviews.pickle").records["explanation", "feature"]
     assert set(records[::2].rows()) == {("its Fit is snug", "Fit")}
     assert records[1::2].equals(prepare().records["explanation", "feature"][1::2])
+
+
+@pytest.mark.parametrize(
+    ("column", "items"),
+    [
+        ("listing_id", {"listing_id": "i0", "name": "A", "num_reviews": 7, "content_rating": "PG"}),
+        ("asin", {"parent_asin": "p", "asin": "i0", "title": "A", "content_rating": "PG"}),
+        (
+            "item",
+            {
+                "id": "i0",
+                "product": None,
+                "product_name": None,
+                "title": "A",
+                "content_rating": "PG",
+            },
+        ),
+    ],
+)
+def test_the_items_are_joined_by_the_reviews_own_id(prepare, column, items):
+    reviews = REVIEWS.rename({"item": column})
+    dataset = prepare(reviews, items=pl.DataFrame([items]), columns={"item": column})
+    facts = dataset.items.drop("parent_asin", strict=False).drop_nulls("title")
+    assert facts.to_dicts() == [{"item": "i0", "title": "A", "content_rating": "PG"}]
