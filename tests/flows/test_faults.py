@@ -111,14 +111,16 @@ def test_a_kill_at_any_moment(benchmark, expected, seed):
     with benchmark.started() as command:
         wait_until(lambda: any(benchmark.home.glob(sign)), command)
         time.sleep(random.Random(seed).uniform(0, seconds))
-        kill(benchmark, command, "trainer" if seed % 4 == 3 else "group")
+        has_trainer = benchmark.processes("cier.processes.stage_process")
+        kill(benchmark, command, "trainer" if seed % 4 == 3 and has_trainer else "group")
     has_jobs = any((benchmark.home / "runs").glob("*"))
     finished = trained_jobs(benchmark.home) if has_jobs else set()
     print(f"killed with {len(finished)} jobs finished")
     [result] = benchmark.run()
     assert result["metrics"] == expected
-    jobs = [run.data.params for run in mlflow_runs(benchmark.home)[1][-3:]]
-    assert finished <= {job.get("weights_from") for job in jobs}
+    jobs = mlflow_runs(benchmark.home)[1][-3:]
+    assert finished <= {job.data.params.get("weights_from", job.info.run_id) for job in jobs}
+    assert len(trained_jobs(benchmark.home)) <= 3
     assert benchmark.jobs()[-1].info.run_id == result["run_id"]
 
 
