@@ -1,13 +1,13 @@
 """Predictions made by anything, checked and ready to score."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from cier.data.generated import read_generated
-from cier.data.tables import PLACE, has_header, numbers, read_table, require
+from cier.data.tables import PLACE, Columns, has_header, numbers, read_table, require
 from cier.errors import UserError
 
 PREDICTIONS = "predictions.parquet"
@@ -23,18 +23,31 @@ _TOKEN_LIST = r"""(?s)^((tensor\(|array\()?\[.*\](.*\))?|\(\s*['"].*\)|b['"].*['
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    table: (
-        pl.DataFrame
-    )  # those of the scored columns that hold anything; only forced ones have nulls
+    # Those of the scored columns that hold anything. Only forced ones have nulls.
+    table: pl.DataFrame
     tokenised: bool = False  # whether the texts are to be split as they stand
     conformed: bool = True  # whether outputs that are not tokenised take the references' form
 
 
 def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:
     """`also` names further columns to keep, as text, where the file has them."""
-    wanted = (*SCORED_COLUMNS, *FORCED_COLUMNS.values(), *also)
-    is_generated = path.suffix.lower() in (".txt", "") and not has_header(path, SCORED_COLUMNS)
-    table = read_generated(path) if is_generated else read_table(path, wanted)
+    table = checked_predictions(read_predicted(path, {name: [name] for name in also}), path)
+    return Predictions(table.drop(PLACE), tokenised=_is_generated(path))
+
+
+def read_predicted(path: Path, also: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+    """Its cells, unchecked. `also` has the spellings of further columns."""
+    wanted = {name: [name] for name in (*SCORED_COLUMNS, *FORCED_COLUMNS.values())}
+    if _is_generated(path):
+        return read_generated(path)
+    return read_table(path, Columns({**wanted, **also}))
+
+
+def _is_generated(path: Path) -> bool:
+    return path.suffix.lower() in (".txt", "") and not has_header(path, SCORED_COLUMNS)
+
+
+def checked_predictions(table: pl.DataFrame, path: Path) -> pl.DataFrame:
     if table.is_empty():
         raise UserError(f"{path} has no rows.")
     # A model that gives no ratings, or no texts, may leave the column in place with no values.
@@ -61,4 +74,4 @@ def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:
             f"{path} has nothing to score. It needs the column explanation, or both rating and "
             f"predicted_rating. It has values for: {', '.join(table.columns[1:]) or 'none'}."
         )
-    return Predictions(table.drop(PLACE), tokenised=is_generated)
+    return table

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import polars as pl
 
-from cier.data.predictions import FORCED_COLUMNS, PREDICTIONS, read_predictions
+from cier.data.dataset import Dataset
+from cier.data.predictions import FORCED_COLUMNS, PREDICTIONS
 from cier.errors import UserError
 from cier.files import staged
-from cier.metrics.words import normalise
+from cier.jobs.orders import find_dataset
 from cier.protocol import Protocol
-from cier.report.results import SCORING_CONDITIONS, Result
+from cier.report.alignment import IDS, Mismatch, aligned, among
+from cier.report.outside_file import read_splits
+from cier.report.results import SCORING_CONDITIONS, Result, describe_splits
 
-_IDS = ("user", "item")
-_TRUTH = (*_IDS, "rating", "reference", "feature")
+_TRUTH = (*IDS, "rating", "reference", "feature")
 _TEXTS = ("explanation", *FORCED_COLUMNS.values())
-# Other programs cut references elsewhere and replace their rare words, so not all will agree.
-_LEAST_AGREEING = 0.5
 
 
 class Adopted(NamedTuple):
@@ -41,31 +41,29 @@ def named_files(add: Sequence[str]) -> list[tuple[str, Path]]:
 
 
 def adopt(
-    name: str, path: Path, results: Sequence[Result], folder: Path, taken: Sequence[Result] = ()
+    name: str,
+    path: Path,
+    results: Sequence[Result],
+    folder: Path,
+    taken: Sequence[Result] = (),
+    datasets: Path | None = None,
 ) -> list[Adopted]:
-    """Write the file's outputs beside the truth of the one split whose test rows they are.
+    """Write the file's outputs beside the truth of the splits whose test rows they are.
 
     Its own references are only used to recognise the rows, so it is scored like any other model.
-    That split may stand in the report under several protocols, and the file joins each.
+    A split may stand in the report under several protocols, and the file joins each.
     It may not have the name of one of the rows `taken` there.
     """
-    theirs = read_predictions(path, also=_IDS).table
-    splits = {(each.comparable_by, each.split): each for each in results}
-    matches = [
-        (result, aligned)
-        for result in splits.values()
-        if (aligned := _aligned(theirs, result.predictions().table.select(_TRUTH))) is not None
-    ]
-    if len({(each.parameters["data_fingerprint"], each.split) for each, _ in matches}) != 1:
-        candidates = [each for each, _ in matches] or splits.values()
-        described = "; ".join(
-            f"{each.dataset} split {each.split} ({each.figures['test_rows']:,.0f} rows)"
-            for each in candidates
-        )
+    splits = {(each.comparable_by, each.split): each for each in results}.values()
+    given, matches = read_splits(path), []
+    for number, theirs in given.items():
+        if candidates := [each for each in splits if number in (None, each.split)]:
+            source = path if number is None else f"split {number} in {path}"
+            matches += _matches(theirs, source, candidates, datasets)
+    if not matches:
         raise UserError(
-            f"The {len(theirs):,} rows of {path} match {'several' if matches else 'none'} of: "
-            f"{described}. Give one split's test rows in each file: with user and item columns, or "
-            "in the order of test.index with their ratings or references."
+            f"{path} has {describe_splits(sorted(n or 0 for n in given))}, but these runs have "
+            f"{describe_splits(sorted({each.split for each in splits}))}."
         )
     for like, _ in matches:
         place = name, like.split, like.comparable_by
@@ -101,31 +99,44 @@ def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adop
     return Adopted(result, int(longer))
 
 
-def _aligned(theirs: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame | None:
-    """The truth with their outputs, if they have a row for each of its rows."""
-    if set(_IDS) <= set(theirs.columns):
-        # A pair can have several records: its first goes with its first.
-        numbered = [
-            table.with_columns(repeat=pl.int_range(pl.len()).over(_IDS))
-            for table in (truth.select(pl.col(_IDS).str.strip_chars()), theirs)
-        ]
-        theirs = numbered[0].join(numbered[1], on=[*_IDS, "repeat"], maintain_order="left")
-    elif len(theirs) != len(truth) or not _agrees_in_order(theirs, truth):
-        return None
-    if len(theirs) != len(truth):
-        return None
-    if "rating" in theirs and ((theirs["rating"] - truth["rating"]).abs() > 0.01).any():
-        return None
-    return truth.hstack(theirs[[name for name in ("predicted_rating", *_TEXTS) if name in theirs]])
+def _matches(
+    theirs: pl.DataFrame, source: object, candidates: Sequence[Result], datasets: Path | None
+) -> list[tuple[Result, pl.DataFrame]]:
+    tried = [(result, _with_truth(theirs, result, datasets)) for result in candidates]
+    matches = [(result, found) for result, found in tried if not isinstance(found, Mismatch)]
+    if not matches:
+        missed = [(found, result) for result, found in tried if isinstance(found, Mismatch)]
+        closest, result = max(missed, key=lambda each: each[0].agreeing)
+        raise UserError(
+            f"The {len(theirs):,} rows of {source} are no split's test rows. The closest is "
+            f"{_describe(result)}, but {closest.first}. Give exactly a split's test rows: with "
+            "user and item columns, or in the order of test.index with their ratings or "
+            "references. A file of several splits needs a split column."
+        )
+    if len({(each.parameters["data_fingerprint"], each.split) for each, _ in matches}) > 1:
+        raise UserError(
+            f"The {len(theirs):,} rows of {source} match several of: "
+            f"{'; '.join(_describe(each) for each, _ in matches)}. Add user, item and split "
+            "columns, or name only the runs that it belongs with."
+        )
+    return matches
 
 
-def _agrees_in_order(theirs: pl.DataFrame, truth: pl.DataFrame) -> bool:
-    if "reference" not in theirs:
-        return "rating" in theirs
+def _describe(result: Result) -> str:
+    return f"{result.dataset} split {result.split} ({result.figures['test_rows']:,.0f} rows)"
 
-    def start_alike(*references: str) -> bool:
-        first, second = (normalise(reference.lower())[:4] for reference in references)
-        return first[: len(second)] == second[: len(first)]
 
-    agreeing = sum(map(start_alike, theirs["reference"], truth["reference"]))
-    return agreeing >= _LEAST_AGREEING * len(truth)
+def _with_truth(
+    theirs: pl.DataFrame, result: Result, datasets: Path | None
+) -> pl.DataFrame | Mismatch:
+    """Where the result was scored on a sample of the test rows, the file may hold all of them."""
+    truth = result.predictions().table.select(_TRUTH)
+    found = aligned(theirs, truth)
+    is_sample = len(theirs) > len(truth) == result.parameters.get("max_held_out_rows")
+    if is_sample and datasets and (copy := find_dataset(result.parameters, datasets)):
+        whole = Dataset.open(copy).part(result.split, "test").rename({"explanation": "reference"})
+        if not isinstance(found := aligned(theirs, whole), Mismatch):
+            found = found[among(truth, whole)]
+    if isinstance(found, Mismatch):
+        return found
+    return truth.hstack(found[[name for name in ("predicted_rating", *_TEXTS) if name in found]])

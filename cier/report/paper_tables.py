@@ -29,6 +29,10 @@ class Layout(NamedTuple):
     entries: list[Entry]
 
     @property
+    def rivals(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.competes]
+
+    @property
     def name(self) -> str:
         return f"{self.number}-{self.subject.lower()}"
 
@@ -72,7 +76,7 @@ def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
             comparison
             for key in layout.keys
             if METRICS[key].better
-            for comparison in tester.against_the_best_other(layout.entries, key)
+            for comparison in tester.against_the_best_other(layout.rivals, key)
         ]
         tables.append(_metrics_table(study, layout, comparisons, published))
         tested += [(layout.number, comparison) for comparison in comparisons]
@@ -119,7 +123,7 @@ def _ranks(entries: Sequence[Entry], key: str) -> dict[Entry, int]:
 def _metrics_table(
     study: Study, layout: Layout, comparisons: list[Comparison], published: Published | None
 ) -> Table:
-    ranks = {key: _ranks(layout.entries, key) for key in layout.keys}
+    ranks = {key: _ranks(layout.rivals, key) for key in layout.keys}
     wins = {
         (each.entry, each.key)
         for each in comparisons
@@ -147,7 +151,12 @@ def _metrics_table(
             rows.append([f"{entry.model} (published)", *cells])
     if len(rows) > len(layout.entries):
         notes.append(_PUBLISHED_NOTE)
-    if any(study.name_of(entry) != entry.label for entry in layout.entries):
+    if layout.rivals != layout.entries:
+        notes.append(
+            f"Our models trained on {study.parameter('max_training_rows'):,} rows. An added row "
+            "may have trained on all, so it takes no part in ranks or tests."
+        )
+    if any(sorted(entry.by_split) != study.splits for entry in layout.entries):
         notes.append("A row that lacks a split is not ranked, and is tested on the splits it has.")
     if "coherence_chance" in layout.keys:
         notes.append("The floor is chance: the same explanations, dealt to the rows at random.")

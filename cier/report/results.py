@@ -35,7 +35,7 @@ SCORING_CONDITIONS = (
 # These may differ among the splits of one row.
 _INCIDENTAL = {
     *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
-    *("device", "precision", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
+    *("device", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
     *("calibrated_judge", "checkpoint_seconds"),
     *("processes", "accumulation_steps", "offload_optimizer"),
 }
@@ -76,6 +76,12 @@ class Result:
         return "study" in self.parameters
 
     @property
+    def may_have_seen_more(self) -> bool:
+        """True of anyone's predictions, where a cap kept training rows from our models."""
+        cap = self.parameters.get("max_training_rows")
+        return not self.run_id and cap is not None and self.figures["training_rows"] >= cap
+
+    @property
     def comparable_by(self) -> tuple[object, ...]:
         return tuple(map(self.parameters.get, SCORING_CONDITIONS))
 
@@ -110,6 +116,8 @@ class Result:
         """What makes this a different row from another result of its model."""
         tuned = self.parameters.get("tuned", "").split()
         ignored = _INCIDENTAL | ({"seed", "preset"} if self.model in FLOORS else set())
+        if "backbone" not in self.parameters or self.is_of_study:  # these always work in fp32
+            ignored |= {"precision"}
         return {
             key: "tuned" if key in tuned else value
             for key, value in self.parameters.items()
@@ -124,6 +132,11 @@ class Entry:
     model: str
     label: str
     by_split: dict[int, Result] = field(default_factory=dict)
+
+    @property
+    def competes(self) -> bool:
+        """Whether it takes part in ranks and tests."""
+        return not any(result.may_have_seen_more for result in self.by_split.values())
 
     def values(self, key: str, splits: Iterable[int] | None = None) -> list[float]:
         results = (self.by_split[split] for split in splits or sorted(self.by_split))
@@ -171,9 +184,10 @@ class Study:
         return next((each.parameters[key] for each in self.results if key in each.parameters), None)
 
     def name_of(self, entry: Entry) -> str:
+        name = entry.label + " (not ranked)" * (not entry.competes)
         if sorted(entry.by_split) == self.splits:
-            return entry.label
-        return f"{entry.label} ({describe_splits(sorted(entry.by_split))} only)"
+            return name
+        return f"{name} ({describe_splits(sorted(entry.by_split))} only)"
 
 
 def describe_splits(splits: Sequence[int]) -> str:

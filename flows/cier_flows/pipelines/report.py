@@ -32,7 +32,7 @@ def report(
 
     Args:
         runs: MLflow ids of benchmarks or of single jobs. Empty: the latest benchmark.
-        add: NAME=FILE, for a row from anyone's predictions. Repeat a name for each split.
+        add: NAME=FILE, for a row from anyone's predictions. Repeat a name, or have a split column.
         llm_judge: Off unless enabled.
     """
     files, jobs = named_files(add), jobs_of(Tracker(), runs)
@@ -44,7 +44,7 @@ def report(
         parent.run.log_parameters({"runs": runs or "latest", "add": add})
         for number, (name, path) in enumerate(files):
             folder = parent.run.folder / "added" / str(number)
-            for new, cut_rows in adopt(name, path, tested, folder, taken=jobs.results):
+            for new, cut_rows in adopt(name, path, tested, folder, jobs.results, home("datasets")):
                 cut = f" {cut_rows:,} explanations were cut to max_tokens." if cut_rows else ""
                 announce(f"{path} holds split {new.split} of {new.dataset}.{cut}")
                 jobs.results.append(_score(new))

@@ -120,3 +120,14 @@ def test_the_published_figures_are_the_papers(shared_data):
             rows.append([each[key] for each in own for key in ("fmr", "rougeL")])
         assert rows
         assert all("\t".join(row) in paper for row in rows)
+
+
+def test_precision_makes_two_rows_of_a_model_with_a_backbone(tmp_path):
+    results = [
+        result(tmp_path, model, split, precision=precision, **own)
+        for model, own in (("nrt", {}), ("cier", {"backbone": "small"}))
+        for split in (1, 2)
+        for precision in ("bf16", "fp32")
+    ]
+    rows = column(tables(results)["4-ratings"], "RMSE ↓")
+    assert list(rows) == ["nrt", "cier (precision=bf16)", "cier (precision=fp32)"]
