@@ -8,11 +8,12 @@ import numpy as np
 from cier.coherence.labels import label_metrics
 from cier.coherence.verdicts import has_coherence, judge_rows, verdict_metrics
 from cier.data.predictions import Predictions
+from cier.metrics import text
+from cier.metrics.chance import DealtMatches, chance_metrics, deals
 from cier.metrics.features import FeatureMatches
 from cier.metrics.form import conformed
 from cier.metrics.invented import Mentions, invented_metrics
 from cier.metrics.rating import rating_metrics
-from cier.metrics.text import USR, Column, TextMatches, sentence_numbers, unique_sentence_ratio
 from cier.metrics.words import split_words
 from cier.progress import Listener, ignore
 
@@ -55,14 +56,16 @@ class Scorer:
             if predictions.conformed and not predictions.tokenised:
                 table = conformed(table)
             outputs = split_words(table["explanation"], predictions.tokenised)
-            self._sentences = sentence_numbers(outputs)
+            self._sentences = text.sentence_numbers(outputs)
             if "feature" in table:
                 self._features = FeatureMatches(table["feature"].to_list(), outputs)
             if "reference" in table:
                 references = split_words(table["reference"], predictions.tokenised)
-                self._matches = TextMatches(references, outputs)
+                self._matches = text.TextMatches(references, outputs)
+                self._dealt = DealtMatches(self._matches, deals(len(table)))
+            self._grams = self._matches.produced if self._matches else text.Grams(outputs, 2).counts
 
-    def metrics(self, rows: Column | None = None) -> dict[str, float]:
+    def metrics(self, rows: text.Column | None = None) -> dict[str, float]:
         """Of the rows with these numbers, or of all."""
         rows = np.arange(len(self._table)) if rows is None else rows
         table = self._table[rows]
@@ -71,8 +74,12 @@ class Scorer:
             metrics |= rating_metrics(table["rating"], table["predicted_rating"])
         if self._features is not None:
             metrics |= self._features.metrics(rows)
+            metrics |= chance_metrics(metrics, self._features.by_chance(rows))
         if self._sentences is not None:
-            metrics[USR.key] = unique_sentence_ratio(self._sentences[rows])
+            metrics[text.USR.key] = text.unique_sentence_ratio(self._sentences[rows])
+            metrics[text.COMMONEST.key] = text.commonest_share(self._sentences[rows])
+            metrics |= text.distinct_metrics(self._grams, rows)
         if self._matches is not None:
             metrics |= self._matches.metrics(rows)
+            metrics |= chance_metrics(metrics, self._dealt.metrics(rows))
         return metrics | verdict_metrics(table) | invented_metrics(table) | label_metrics(table)

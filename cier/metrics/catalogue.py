@@ -1,7 +1,7 @@
 """Every declared metric, in the order of the tables' columns."""
 
 from cier.coherence import labels, rule, verdicts
-from cier.metrics import classes, cost, features, invented, ranking, rating, text
+from cier.metrics import chance, classes, cost, features, invented, ranking, rating, text
 from cier.metrics.metric import Metric, Subject
 
 METRICS = {
@@ -9,7 +9,7 @@ METRICS = {
     for module in (rating, features, text, invented, rule, verdicts, labels, classes, ranking, cost)
     for declared in vars(module).values()
     if isinstance(declared, Metric)
-}
+} | {each[key].key: each[key] for key in chance.LIFT for each in (chance.CHANCE, chance.LIFT)}
 
 
 def keys_of(*subjects: Subject) -> list[str]:
@@ -17,4 +17,4 @@ def keys_of(*subjects: Subject) -> list[str]:
 
 
 # What scoring a table of predictions can give.
-PREDICTION_METRICS = keys_of("ratings", "explanations", "coherence")
+PREDICTION_METRICS = keys_of("ratings", "explanations", "controls", "coherence")

@@ -39,3 +39,10 @@ class FeatureMatches:
             # The mean overlap of all pairs of rows, without visiting the pairs.
             metrics[DIV.key] = int(rows_naming @ (rows_naming - 1)) / (count * (count - 1))
         return metrics
+
+    def by_chance(self, rows: Column | slice = slice(None)) -> dict[str, float]:
+        """FMR's exact expectation when these rows' explanations are dealt among them."""
+        chosen = np.zeros(len(self._own), dtype=bool)
+        chosen[rows] = True
+        rows_naming = np.bincount(self._named[chosen[self._naming_row]], minlength=len(chosen))
+        return {FMR.key: 100 * float(rows_naming[self._own[chosen]].mean() / chosen.sum())}

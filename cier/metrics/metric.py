@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
 
-Subject = Literal["ratings", "explanations", "coherence", "classifiers", "ranking", "cost"]
+Subject = Literal[
+    "ratings", "explanations", "controls", "coherence", "classifiers", "ranking", "cost"
+]
 
 
 class Metric(NamedTuple):

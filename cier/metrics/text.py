@@ -1,15 +1,14 @@
-"""BLEU, ROUGE and USR, in percent."""
+"""BLEU, ROUGE, USR and Distinct-n, in percent."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from cier.metrics.metric import Metric
+from cier.metrics.metric import LOWER, Metric
 from cier.metrics.words import Sentences
 
 USR = Metric("usr", "USR", "explanations")
@@ -18,36 +17,75 @@ BLEU_4 = Metric("bleu4", "BLEU-4", "explanations")
 ROUGE_1 = Metric("rouge1", "ROUGE-1", "explanations")
 ROUGE_2 = Metric("rouge2", "ROUGE-2", "explanations")
 ROUGE_L = Metric("rougeL", "ROUGE-L", "explanations")
+DISTINCT_1 = Metric("distinct1", "Distinct-1", "controls")
+DISTINCT_2 = Metric("distinct2", "Distinct-2", "controls")
+COMMONEST = Metric("commonest_sentence", "Commonest sentence", "controls", LOWER)
+
+OVERLAPS = (BLEU_1, BLEU_4, ROUGE_1, ROUGE_2, ROUGE_L)
+_BLEU_ORDER = 4
 
 Column = NDArray[Any]
 
 
-class _Overlap(NamedTuple):
-    """How the n-grams of one order match, row by row."""
+class Grams:
+    """How often each sentence has each n-gram, for n from 1."""
 
-    matched: Column  # each counted at most as often as its reference has it
-    produced: Column
-    recall: Column  # of distinct n-grams
+    def __init__(self, sentences: Sentences, highest_order: int) -> None:
+        self.lengths = np.fromiter(map(len, sentences), dtype=np.int64)
+        numbers = {word: n for n, word in enumerate(dict.fromkeys(chain.from_iterable(sentences)))}
+        words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), np.int64)
+        sentence = np.repeat(np.arange(len(sentences)), self.lengths)
+        ends = self.lengths.cumsum()[sentence]
+        starts: Column = np.arange(len(words))
+        grams: Column = np.zeros_like(words)
+        self.counts: list[csr_array] = []
+        for order in range(1, highest_order + 1):
+            fits = starts + order <= ends[starts]
+            starts = starts[fits]
+            extended = grams[fits] * len(numbers) + words[starts + order - 1]
+            distinct, grams = np.unique(extended, return_inverse=True)
+            shape = len(sentences), len(distinct)
+            ones = np.ones(len(grams), dtype=np.int32)
+            self.counts.append(csr_array((ones, (sentence[starts], grams)), shape=shape))
 
 
 class TextMatches:
     """Each row's counts, so that any subset of the rows is scored without matching again."""
 
     def __init__(self, references: Sentences, outputs: Sentences) -> None:
-        self._overlaps = list(_overlaps(references, outputs, highest_order=4))
-        self._reference_lengths = np.fromiter(map(len, references), dtype=np.int64)
-        self._rouge_l = np.fromiter(map(_rouge_l, references, outputs), dtype=float)
+        self._references, self._outputs = references, outputs
+        grams, rows = Grams([*references, *outputs], _BLEU_ORDER), len(references)
+        self._wanted = [counts[:rows] for counts in grams.counts]
+        self.produced = [counts[rows:] for counts in grams.counts]
+        self._reference_lengths, self._output_lengths = np.split(grams.lengths, 2)
+        self._own = self.compare(np.arange(rows), np.arange(rows))
+
+    def compare(self, rows: Column, givers: Column) -> Column:
+        """The references of `rows` with the outputs of `givers`, a column for each pair.
+
+        Its lines are the n-grams matched for each n, those produced, and ROUGE-1, -2 and -L.
+        """
+        matched, recall = [], []
+        for wanted, produced in zip(self._wanted, self.produced, strict=True):
+            common = wanted[rows].minimum(produced[givers])
+            matched.append(common.sum(axis=1))
+            recall.append(np.diff(common.indptr) / np.diff(wanted.indptr)[rows].clip(min=1))
+        lengths = [(self._output_lengths[givers] - n).clip(min=0) for n in range(_BLEU_ORDER)]
+        references = map(self._references.__getitem__, rows.tolist())
+        outputs = map(self._outputs.__getitem__, givers.tolist())
+        rouge_l = np.fromiter(map(_rouge_l, references, outputs), dtype=float)
+        return np.stack([*matched, *lengths, *recall[:2], rouge_l])
 
     def metrics(self, rows: Column | slice = slice(None)) -> dict[str, float]:
-        overlaps = [_Overlap(*(column[rows] for column in each)) for each in self._overlaps]
-        reference_length = int(self._reference_lengths[rows].sum())
-        return {
-            BLEU_1.key: 100 * _bleu(overlaps[:1], reference_length),
-            BLEU_4.key: 100 * _bleu(overlaps, reference_length),
-            ROUGE_1.key: 100 * float(overlaps[0].recall.mean()),
-            ROUGE_2.key: 100 * float(overlaps[1].recall.mean()),
-            ROUGE_L.key: 100 * float(self._rouge_l[rows].mean()),
-        }
+        return self.mean_metrics(self._own[:, None, rows], rows)
+
+    def mean_metrics(self, compared: Column, rows: Column | slice) -> dict[str, float]:
+        """Over several sets of outputs for these rows, along the middle axis of `compared`."""
+        matched, produced, rouge = np.split(compared.sum(axis=2), [_BLEU_ORDER, 2 * _BLEU_ORDER])
+        wanted = int(self._reference_lengths[rows].sum())
+        bleu = [_bleu(matched[:n], produced[:n], wanted) for n in (1, _BLEU_ORDER)]
+        means = 100 * np.mean([*bleu, *rouge / compared.shape[2]], axis=1)
+        return {metric.key: mean for metric, mean in zip(OVERLAPS, means.tolist(), strict=True)}
 
 
 def sentence_numbers(outputs: Sentences) -> Column:
@@ -60,42 +98,24 @@ def unique_sentence_ratio(numbers: Column) -> float:
     return 100 * len(np.unique(numbers)) / len(numbers)
 
 
-def _overlaps(references: Sentences, outputs: Sentences, highest_order: int) -> Iterator[_Overlap]:
-    """Match all rows at once, by giving each (row, n-gram) a number."""
-    rows = len(references)
-    sentences = [*references, *outputs]
-    lengths = np.fromiter(map(len, sentences), dtype=np.int64)
-    numbers = {word: n for n, word in enumerate(dict.fromkeys(chain.from_iterable(sentences)))}
-    words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), dtype=np.int64)
-    sentence = np.repeat(np.arange(2 * rows), lengths)
-    ends = lengths.cumsum()[sentence]
-
-    starts: NDArray[np.int64] = np.arange(len(words))
-    grams = sentence % rows  # the empty n-gram of each row
-    row_of_gram = np.arange(rows)
-    for order in range(1, highest_order + 1):
-        fits = starts + order <= ends[starts]
-        starts = starts[fits]
-        extended = grams[fits] * len(numbers) + words[starts + order - 1]
-        distinct, grams = np.unique(extended, return_inverse=True)
-        row_of_gram = row_of_gram[distinct // len(numbers)]
-        is_output = sentence[starts] >= rows
-        wanted = np.bincount(grams[~is_output], minlength=len(distinct))
-        produced = np.bincount(grams[is_output], minlength=len(distinct))
-        matched = np.minimum(wanted, produced)
-        found_by_row = np.bincount(row_of_gram[matched > 0], minlength=rows)
-        wanted_by_row = np.bincount(row_of_gram[wanted > 0], minlength=rows)
-        recall = found_by_row / wanted_by_row.clip(min=1)
-        matched_by_row = np.bincount(row_of_gram, matched, minlength=rows)
-        yield _Overlap(matched_by_row, (lengths[rows:] - order + 1).clip(min=0), recall)
+def commonest_share(numbers: Column) -> float:
+    return 100 * int(np.bincount(numbers).max()) / len(numbers)
 
 
-def _bleu(overlaps: Sequence[_Overlap], reference_length: int) -> float:
-    if not all(overlap.matched.any() for overlap in overlaps):
-        return 0.0
-    log_precision = fmean(math.log(each.matched.sum() / each.produced.sum()) for each in overlaps)
-    log_brevity = min(0.0, 1 - reference_length / overlaps[0].produced.sum())
-    return math.exp(log_precision + log_brevity)
+def distinct_metrics(counts: Sequence[csr_array], rows: Column) -> dict[str, float]:
+    """Distinct n-grams over all n-grams of these rows' outputs."""
+    used = (each[rows].sum(axis=0) for each in counts)
+    return {
+        metric.key: 100 * float(np.count_nonzero(grams) / max(grams.sum(), 1))
+        for metric, grams in zip((DISTINCT_1, DISTINCT_2), used, strict=False)
+    }
+
+
+def _bleu(matched: Column, produced: Column, reference_length: int) -> Column:
+    """For each deal, from its totals of each order."""
+    produced = produced.clip(min=1)
+    precision = np.prod(matched / produced, axis=0) ** (1 / len(matched))
+    return np.asarray(precision * np.exp(np.minimum(0, 1 - reference_length / produced[0])))
 
 
 def _rouge_l(reference: Sequence[str], output: Sequence[str]) -> float:

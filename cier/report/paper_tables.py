@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from cier.coherence.labels import BY_LLM, LLM
 from cier.metrics.catalogue import METRICS, keys_of
+from cier.metrics.chance import LIFT
+from cier.metrics.text import COMMONEST
 from cier.models import FLOORS, ablations
 from cier.report.coherence_tables import coherence_tables
 from cier.report.examples import Example, examples_table
@@ -41,13 +43,15 @@ def layouts(study: Study) -> Iterator[Layout]:
     """The tables of metrics that have a row, each with the columns that have a figure."""
     models = {entry.model for entry in study.entries}
     ablated = models & set(ablations()) - {"cier"}
-    text = keys_of("explanations")
+    text, lifts = keys_of("explanations"), [each.key for each in LIFT.values()]
     coherence = [key for key in keys_of("coherence") if key != BY_LLM.key or _one_llm_judge(study)]
     for number, subject, keys, shown in (
+        (0, "Lift", lifts, models),
         (2, "Explanations", text, models - ablated.difference(_SCHEDULES)),
         (4, "Ratings", keys_of("ratings"), models - ablated),
         (5, "Coherence", coherence, models),
         (6, "Ablations", ("rmse", *text), ablated and {"cier", *ablated, *FLOORS}),
+        (7, "Chance", [key for key in keys_of("controls") if key not in lifts], models),
     ):
         own = [e for e in study.entries if e.model in shown and any(map(e.values, keys))]
         if own:
@@ -158,6 +162,8 @@ def _metrics_table(
         )
     if any(sorted(entry.by_split) != study.splits for entry in layout.entries):
         notes.append("A row that lacks a split is not ranked, and is tested on the splits it has.")
+    if layout.subject == "Lift":
+        notes += _lift_notes(layout.entries)
     if "coherence_chance" in layout.keys:
         notes.append("The floor is chance: the same explanations, dealt to the rows at random.")
     return Table(
@@ -167,6 +173,16 @@ def _metrics_table(
         notes,
         layout.name,
     )
+
+
+def _lift_notes(entries: Sequence[Entry]) -> Iterator[str]:
+    yield (
+        "What each model knows about its rows: its figure, less that of its own explanations dealt "
+        "to the rows at random. One sentence for every row has a lift of 0."
+    )
+    for entry in entries:
+        if entry.values(COMMONEST.key) and (share := entry.mean(COMMONEST.key)) > 50:
+            yield f"{entry.label} writes one sentence for {share:.0f}% of the rows."
 
 
 def _tests_tables(study: Study, tested: list[tuple[int, Comparison]]) -> Iterator[Table]:

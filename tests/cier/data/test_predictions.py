@@ -110,8 +110,10 @@ def test_a_mistake_is_named_with_its_place(read, name, text, message):
 
 def test_a_metric_that_does_not_apply_is_absent(read):
     assert set(score(read("rating,predicted_rating,explanation\n5,4,\n"))) == {"rmse", "mae"}
-    assert set(score(read("rating,predicted_rating,explanation\n5,,hi\n"))) == {"usr"}
-    assert set(score(read("feature,explanation\na,b\nc,d\n"))) == {"fmr", "fcr", "div", "usr"}
+    of_outputs = {"usr", "distinct1", "distinct2", "commonest_sentence"}
+    assert set(score(read("rating,predicted_rating,explanation\n5,,hi\n"))) == of_outputs
+    of_features = {"fmr", "fmr_chance", "fmr_lift", "fcr", "div"}
+    assert set(score(read("feature,explanation\na,b\nc,d\n"))) == of_outputs | of_features
 
 
 def test_a_table_is_normalised_and_a_generated_txt_only_split(read):

@@ -29,7 +29,9 @@ def test_rating_error_and_explainability(offline):
     assert errors == {"rmse": 0.125**0.5, "mae": 0.25}
     module = Explainability(keep_in_memory=True)
     metrics = module.compute(predictions=["nice pool", "nice pool"], references=["pool", "bed"])
-    assert metrics == {"fmr": 50, "fcr": 50, "div": 1, "usr": 50}
+    controls = {"fmr_chance": 50, "fmr_lift": 0, "distinct1": 50, "distinct2": 50}
+    controls["commonest_sentence"] = 100
+    assert metrics == {"fmr": 50, "fcr": 50, "div": 1, "usr": 50} | controls
 
 
 def test_coherence():

@@ -74,7 +74,7 @@ def test_the_page_is_whole_in_itself_and_has_only_our_markup(saved):
     Reader().feed(page)
     assert not tags & {"script", "b", "link"}
     assert "&lt;img src=x&gt;" in page
-    assert len(sources) == 3  # explanations, ratings and cost
+    assert len(sources) == 5  # lift, explanations, ratings, chance and cost
     for source in sources:
         drawing = ElementTree.fromstring(
             b64decode(source.removeprefix("data:image/svg+xml;base64,"))

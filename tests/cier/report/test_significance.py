@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 import pytest
@@ -44,9 +46,10 @@ def test_the_interval_leaves_out_zero_exactly_when_p_is_small(difference, error,
 @given(st.sets(st.integers(0, 149), min_size=1))
 def test_a_subset_of_rows_scores_as_a_table_of_only_those(rows):
     table, rows = predictions(1), np.array(sorted(rows))
-    assert Scorer(Predictions(table)).metrics(rows) == pytest.approx(
-        score(Predictions(table[rows]))
-    )
+    # The two would draw other deals. test_chance.py compares them over all deals.
+    with patch("cier.scoring.deals", lambda count: np.arange(count)[None]):
+        expected = score(Predictions(table[rows]))
+        assert Scorer(Predictions(table)).metrics(rows) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("splits", [(1,), (1, 2, 3, 4, 5)])

@@ -1,5 +1,6 @@
 import re
 
+import polars as pl
 import pytest
 
 from cier.report.published import published_for
@@ -131,3 +132,15 @@ def test_precision_makes_two_rows_of_a_model_with_a_backbone(tmp_path):
     ]
     rows = column(tables(results)["4-ratings"], "RMSE ↓")
     assert list(rows) == ["nrt", "cier (precision=bf16)", "cier (precision=fp32)"]
+
+
+def test_the_first_table_shows_what_a_model_knows_of_its_rows(tmp_path):
+    constant = predictions(1).with_columns(explanation=pl.first("reference"))
+    shown = tables([result(tmp_path, "nrt", table=constant), result(tmp_path, "cier")])
+    assert next(iter(shown)) == "0-lift"
+    lift = column(shown["0-lift"], "ROUGE-L lift ↑")
+    assert lift["nrt"].text == "0.00"
+    assert lift["cier"].text.endswith("†")
+    assert "nrt writes one sentence for 100% of the rows." in shown["0-lift"].notes
+    chance = column(shown["7-chance"], "ROUGE-L by chance")["nrt"]
+    assert chance.text == column(shown["2-explanations"], "ROUGE-L ↑")["nrt"].text
