@@ -79,7 +79,7 @@ def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adop
     whole, protocol = table, protocol_of(like)
     table = table.with_columns(pl.col("^predicted_rating$").clip(1, 5))
     for column in set(_TEXTS) & set(table.columns):
-        cut = pl.Series(protocol.cut(table[column].fill_null("").to_list()))
+        cut = pl.Series(_cut(table[column].fill_null("").to_list(), protocol))
         table = table.with_columns(pl.when(pl.col(column).is_not_null()).then(cut).alias(column))
     with staged(folder / PREDICTIONS) as temporary:
         table.write_parquet(temporary)
@@ -97,6 +97,12 @@ def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adop
     )
     longer = (whole["explanation"] != table["explanation"]).sum() if "explanation" in table else 0
     return Adopted(result, int(longer))
+
+
+def _cut(texts: list[str], protocol: Protocol) -> list[str]:
+    """Our models write after a space, where the first word can take fewer tokens."""
+    spaced = (text[1:] for text in protocol.cut([f" {text}" for text in texts]))
+    return [max(both, key=len) for both in zip(protocol.cut(texts), spaced, strict=True)]
 
 
 def _matches(

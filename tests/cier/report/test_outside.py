@@ -79,11 +79,12 @@ def test_a_file_joins_each_protocol_of_its_split_with_its_ratings_clipped(tmp_pa
     assert found[0].result.predictions().table["predicted_rating"].max() == 5
 
 
-def test_longer_explanations_are_cut_as_every_models_are(adopted, tmp_path):
-    THEIRS.with_columns(explanation=pl.lit("room " * 50)).write_parquet(tmp_path / "a.parquet")
+@pytest.mark.parametrize("word", ["room", "smell"])  # "smell" is one token only after a space
+def test_longer_explanations_are_cut_as_every_models_are(adopted, tmp_path, word):
+    THEIRS.with_columns(explanation=pl.lit(f"{word} " * 50)).write_parquet(tmp_path / "a.parquet")
     found = adopted("a.parquet")
     assert found.cut_rows == 150
-    assert set(found.result.predictions().table["explanation"]) == {" ".join(["room"] * 20)}
+    assert set(found.result.predictions().table["explanation"]) == {" ".join([word] * 20)}
 
 
 ROW = pl.int_range(pl.len())
