@@ -25,9 +25,10 @@ def read_splits(path: Path) -> dict[int | None, pl.DataFrame]:
         table = _from_answers(table, path)
     for name in ("part", "split"):
         if name in table and table[name].str.contains(_PART).fill_null(False).all():
-            table = table.filter(pl.col(name).str.to_lowercase() == "test").drop(name)
-            if table.is_empty():
+            is_test = table[name].str.to_lowercase() == "test"
+            if len(table) and not is_test.any():
                 raise UserError(f"{path} has no row whose {name} is test.")
+            table = table.filter(is_test).drop(name)
     table = checked_predictions(table, path)
     if "split" not in table:
         return {None: table}

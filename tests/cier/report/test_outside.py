@@ -114,6 +114,7 @@ UNNAMED = THEIRS.drop("user", "item", "rating")
         (THEIRS.with_columns(split=4), "has split 4, but these runs have splits 1, 2"),
         (THEIRS.with_columns(split=pl.lit("a")), "line 2: split must be a split's number"),
         (THEIRS.with_columns(split=pl.lit("train")), "no row whose split is test"),
+        (THEIRS.with_columns(split=1).clear(), "has no rows"),
     ],
     ids=count(),
 )
