@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from cier.data.sample import synthetic_sample
+from cier.metrics.catalogue import keys_of
 from cier_flows.cli import app, main
 from tests.llm_server import completion, scripted_server
 from tests.support import write_published
@@ -38,7 +39,8 @@ def test_score_matches_the_authors_log(shared_data, capsys):
     coherence = [round(metrics.pop(f"coherence_{key}"), 2) for key in ("bert", "chance", "lift")]
     assert coherence[:2] == [81.23, 80.66]
     assert metrics.pop("usr") == pytest.approx(100 * 2508 / 17923)
-    assert {key: round(value, 4) for key, value in metrics.items()} == {
+    logged = metrics.keys() - keys_of("controls")
+    assert {key: round(metrics[key], 4) for key in logged} == {
         "rmse": 1.0463,
         "mae": 0.8334,
         "bleu1": 21.6211,
