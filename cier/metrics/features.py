@@ -27,8 +27,7 @@ class FeatureMatches:
 
     def metrics(self, rows: Column | slice = slice(None)) -> dict[str, float]:
         """The feature set is that of the rows scored. DIV needs at least two rows."""
-        chosen = np.zeros(len(self._own), dtype=bool)
-        chosen[rows] = True
+        chosen = self._mask(rows)
         count, known = int(chosen.sum()), np.unique(self._own[chosen])
         counted = chosen[self._naming_row] & np.isin(self._named, known)
         named = self._named[counted]
@@ -42,7 +41,11 @@ class FeatureMatches:
 
     def by_chance(self, rows: Column | slice = slice(None)) -> dict[str, float]:
         """FMR's exact expectation when these rows' explanations are dealt among them."""
-        chosen = np.zeros(len(self._own), dtype=bool)
-        chosen[rows] = True
+        chosen = self._mask(rows)
         rows_naming = np.bincount(self._named[chosen[self._naming_row]], minlength=len(chosen))
         return {FMR.key: 100 * float(rows_naming[self._own[chosen]].mean() / chosen.sum())}
+
+    def _mask(self, rows: Column | slice) -> Column:
+        chosen = np.zeros(len(self._own), dtype=bool)
+        chosen[rows] = True
+        return chosen

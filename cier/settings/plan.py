@@ -22,18 +22,24 @@ GROUPS = {"all": model_names, "ablations": ablations}
 
 
 @dataclass(frozen=True)
-class Plan:
+class BasePlan:
+    """What the user chooses for any kind of run."""
+
     preset: str
-    preset_reason: str
-    seed: int
+    seed: int  # in the sentiment study, the first of several
     overrides: dict[str, Any]
+
+    def parameters(self) -> dict[str, Any]:
+        return {"preset": self.preset, "seed": self.seed, "overrides": described(self.overrides)}
+
+
+@dataclass(frozen=True)
+class Plan(BasePlan):
+    preset_reason: str
     protocol: Protocol
     runtime: Runtime
     asked: list[str]
     configs: dict[str, ModelConfig]  # by name: the floors and the models asked for
-
-    def parameters(self) -> dict[str, Any]:
-        return {"preset": self.preset, "seed": self.seed, "overrides": described(self.overrides)}
 
 
 def make_plan(
@@ -61,9 +67,9 @@ def make_plan(
 
     return Plan(
         preset,
-        reason,
         seed,
         dict(overrides),
+        reason,
         overridden(PROTOCOLS[preset], overrides),
         runtime,
         asked,

@@ -12,8 +12,8 @@ from cier.sentiment.filling import Filler
 from cier.sentiment.interactions import StudyProtocol
 from cier.sentiment.recommenders import AlsConfig
 from cier.sentiment.spark import check_spark
-from cier.settings.overrides import described, overridden, prefixed, refuse_unknown
-from cier.settings.plan import OnMachine, check_seed
+from cier.settings.overrides import overridden, prefixed, refuse_unknown
+from cier.settings.plan import BasePlan, OnMachine, check_seed
 from cier.training.runtime import Runtime
 
 _PRESETS = {
@@ -26,18 +26,12 @@ _RUNTIME_KEYS = set(Runtime.model_fields) - {"precision", "processes"}
 
 
 @dataclass(frozen=True)
-class StudyPlan:
-    preset: str
-    seed: int  # the first
-    overrides: dict[str, Any]
+class StudyPlan(BasePlan):
     asked: list[str]
     protocol: StudyProtocol
     als: AlsConfig
     runtime: Runtime
     classifiers: dict[str, ClassifierConfig]
-
-    def parameters(self) -> dict[str, Any]:
-        return {"preset": self.preset, "seed": self.seed, "overrides": described(self.overrides)}
 
     @property
     def rows(self) -> list[str]:
