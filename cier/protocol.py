@@ -9,6 +9,8 @@ from cier.coherence import DEFAULT_JUDGE
 from cier.config import Config
 from cier.pretrained import PretrainedName, cut_texts, load_tokenizer
 
+MATCH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 class Protocol(Config):
     # Cuts every reference, so that models with different tokenizers face the same ones.
@@ -16,6 +18,7 @@ class Protocol(Config):
     max_tokens: int = Field(default=20, ge=1, le=256)
     judge: PretrainedName = DEFAULT_JUDGE
     calibrated_judge: bool = True
+    match_encoder: PretrainedName = MATCH_ENCODER
     steerability_rows: PositiveInt = 100
     # Caps for short runs, on the training part and on each of the other two.
     max_training_rows: PositiveInt | None = None

@@ -11,8 +11,9 @@ from cier.data.predictions import Predictions
 from cier.metrics import text
 from cier.metrics.chance import DealtMatches, chance_metrics, deals
 from cier.metrics.features import FeatureMatches
-from cier.metrics.form import conformed
+from cier.metrics.form import as_scored
 from cier.metrics.invented import Mentions, invented_metrics
+from cier.metrics.match import VECTORS, PairMatches, load_encoder, sentence_vectors
 from cier.metrics.rating import rating_metrics
 from cier.metrics.words import split_words
 from cier.progress import Listener, ignore
@@ -39,6 +40,15 @@ def with_mentions(predictions: Predictions, mentions: Mentions) -> Predictions:
     return replace(predictions, table=predictions.table.hstack(mentions.count(predictions.table)))
 
 
+def with_vectors(predictions: Predictions, encoder: str, device: str) -> Predictions:
+    """With the sentence vectors behind `match`, where it applies."""
+    table = predictions.table
+    if "explanation" not in table or "reference" not in table:
+        return predictions
+    vectors = sentence_vectors(as_scored(predictions), load_encoder(encoder, device))
+    return replace(predictions, table=table.with_columns(vectors))
+
+
 def score(
     predictions: Predictions, judge: "SentimentJudge | None" = None, listener: Listener = ignore
 ) -> dict[str, float]:
@@ -52,9 +62,9 @@ class Scorer:
     def __init__(self, predictions: Predictions) -> None:
         table = self._table = predictions.table
         self._features = self._sentences = self._matches = None
+        self._pairs = PairMatches(table) if VECTORS in table else None
         if "explanation" in table:
-            if predictions.conformed and not predictions.tokenised:
-                table = conformed(table)
+            table = as_scored(predictions)
             outputs = split_words(table["explanation"], predictions.tokenised)
             self._sentences = text.sentence_numbers(outputs)
             if "feature" in table:
@@ -82,4 +92,6 @@ class Scorer:
         if self._matches is not None:
             metrics |= self._matches.metrics(rows)
             metrics |= chance_metrics(metrics, self._dealt.metrics(rows))
+        if self._pairs is not None:
+            metrics |= self._pairs.metrics(rows)
         return metrics | verdict_metrics(table) | invented_metrics(table) | label_metrics(table)

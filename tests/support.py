@@ -25,6 +25,8 @@ from cier_flows.addresses import free_port
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 BIN = Path(sys.executable).parent
+# `make test-gpu` sets it. A process has one device for good, since DeepSpeed does.
+DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 
 EXAMPLES = Examples(
     Pairs(torch.tensor([0, 1, 2, 0, 3, 1]), torch.tensor([2, 0, 1, 1, 0, 2])),
@@ -54,7 +56,7 @@ def tiny_cier(backbone, dtype=torch.float32, **settings):
     for name, weight in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
-    return model
+    return model.to(DEVICE)
 
 
 def make_job(folder, dataset, config, engine="torch", seed=0, model="cier", **protocol):
@@ -65,7 +67,7 @@ def make_job(folder, dataset, config, engine="torch", seed=0, model="cier", **pr
         model=model,
         config=config,
         protocol=Protocol(reference_tokenizer=SMOLLM2, **protocol),
-        runtime=Runtime(engine=engine, device="cpu", precision="fp32"),
+        runtime=Runtime(engine=engine, device=DEVICE, precision="fp32"),
         seed=seed,
         folder=folder / "job",
         # Or ZeRO 3 would keep weights this small whole.

@@ -13,8 +13,15 @@ from numpy.typing import ArrayLike
 
 from cier.metrics.metric import Metric
 
-BY_LLM = Metric("coherence_llm", "LLM judge", "coherence")
-BY_PEOPLE = Metric("coherence_human", "Human", "coherence")
+BY_LLM = Metric(
+    "coherence_llm",
+    "LLM judge",
+    "coherence",
+    meaning="Sampled rows that a language model called coherent",
+)
+BY_PEOPLE = Metric(
+    "coherence_human", "Human", "coherence", meaning="Sampled rows that people called coherent"
+)
 LABEL_METRICS = (BY_LLM.key, BY_PEOPLE.key)
 
 A_WORD = r"\w"

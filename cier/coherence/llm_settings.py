@@ -66,11 +66,11 @@ class LlmSettings(Config):
         """Another server may serve anything under any name, so it is named too."""
         return self.model if self.base_url == _OPENAI else f"{self.model} at {self.server}"
 
-    def as_options(self) -> list[str]:
-        """The command line's options that ask for this same judge."""
+    def as_options(self) -> dict[str, object]:
+        """The command line's options that ask for this same judge, if it is enabled."""
         changed = self.model_dump(exclude={"enabled"}, exclude_defaults=True)
-        options = (f"--llm-{k}" if v is True else f"--llm-{k}={v}" for k, v in changed.items())
-        return ["--llm-judge", *options]
+        options = {"llm_judge": True} | {f"llm_{key}": value for key, value in changed.items()}
+        return options if self.enabled else {}
 
     @property
     def is_the_environments_server(self) -> bool:

@@ -5,9 +5,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from cier.metrics.metric import NEITHER, Metric
 
-COHERENCE = Metric("coherence_bert", "Coherence", "coherence")
-CHANCE = Metric("coherence_chance", "By chance", "coherence", NEITHER)
-LIFT = Metric("coherence_lift", "Lift", "coherence")
+COHERENCE = Metric(
+    "coherence_bert",
+    "Coherence",
+    "coherence",
+    meaning="Rows where a sentiment judge's stars are within 1 of the predicted rating",
+)
+CHANCE = Metric(
+    "coherence_chance",
+    "By chance",
+    "coherence",
+    NEITHER,
+    meaning="Coherence when the explanations are dealt to the rows at random",
+)
+LIFT = Metric("coherence_lift", "Lift", "coherence", meaning="Coherence less its chance")
 
 
 def is_coherent(predicted_ratings: ArrayLike, stars: ArrayLike) -> NDArray[np.bool_]:

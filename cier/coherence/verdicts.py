@@ -14,8 +14,18 @@ from cier.progress import Listener, ignore
 if TYPE_CHECKING:
     from cier.coherence.sentiment import SentimentJudge
 
-CALIBRATED = Metric("coherence_calibrated", "Calibrated", "coherence")
-STEERABILITY = Metric("steerability", "Steerability", "coherence")
+CALIBRATED = Metric(
+    "coherence_calibrated",
+    "Calibrated",
+    "coherence",
+    meaning="Rows that are coherent to a judge fitted on people's labels",
+)
+STEERABILITY = Metric(
+    "steerability",
+    "Steerability",
+    "coherence",
+    meaning="How many stars the text moves when its rating is forced from 1 to 5",
+)
 
 _STARS = np.arange(1, 6)
 

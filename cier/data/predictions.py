@@ -1,12 +1,13 @@
 """Predictions made by anything, checked and ready to score."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from cier.data.generated import read_generated
+from cier.data.spellings import SPELLINGS
 from cier.data.tables import PLACE, Columns, has_header, numbers, read_table, require
 from cier.errors import UserError
 
@@ -15,6 +16,7 @@ PREDICTIONS = "predictions.parquet"
 VERDICTS, LLM_LABELS, HUMAN_LABELS = "verdicts.parquet", "llm.parquet", "human.parquet"
 
 SCORED_COLUMNS = ("rating", "predicted_rating", "reference", "explanation", "feature")
+ID_SPELLINGS = {name: SPELLINGS[name] for name in ("user", "item")}
 # What the model wrote when it was told the rating, in a sample of the rows.
 FORCED_COLUMNS = {1: "explanation_at_1", 5: "explanation_at_5"}
 # As Python prints a list, a tuple of texts, an array or bytes.
@@ -29,9 +31,9 @@ class Predictions:
     conformed: bool = True  # whether outputs that are not tokenised take the references' form
 
 
-def read_predictions(path: Path, also: Collection[str] = ()) -> Predictions:
-    """`also` names further columns to keep, as text, where the file has them."""
-    table = checked_predictions(read_predicted(path, {name: [name] for name in also}), path)
+def read_predictions(path: Path, with_ids: bool = False) -> Predictions:
+    """`with_ids` keeps the user and the item too, where the file has them."""
+    table = checked_predictions(read_predicted(path, ID_SPELLINGS if with_ids else {}), path)
     return Predictions(table.drop(PLACE), tokenised=_is_generated(path))
 
 

@@ -21,6 +21,7 @@ from cier.jobs.outcome import Outcome, Stage
 from cier.jobs.predicting import predict_rows
 from cier.jobs.rows import part_keys, part_rows
 from cier.metrics.cost import INFERENCE_RATE
+from cier.metrics.further import own_metrics
 from cier.models import model_class, variant
 from cier.models.base import UNSEEN, ModelConfig, Trainable
 from cier.pretrained import Parts, loaded_revision, pretrained_parts
@@ -39,6 +40,7 @@ class Job(BaseJob):
     config: ModelConfig
     protocol: Protocol
     scored_part: Part = "test"
+    metrics: tuple[str, ...] = ()  # asked for beside the usual ones
     # Kept from `train` for `infer`, so that the backbone loads once.
     _trained: TrainedModel | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -91,10 +93,15 @@ class Job(BaseJob):
         return Outcome(measures=counts | {INFERENCE_RATE.key: rate})
 
     def score(self, listener: Listener = ignore) -> Outcome:
-        path, out = self.folder_of("infer") / PREDICTIONS, self.folder_of("score")
-        device = self.runtime.resolved().device
         metrics = judge_and_score(
-            path, out, self.protocol, self.dataset, self.split, listener, device
+            self.folder_of("infer") / PREDICTIONS,
+            self.folder_of("score"),
+            protocol=self.protocol,
+            metrics=self.metrics,
+            dataset=self.dataset,
+            split=self.split,
+            device=self.runtime.resolved().device,
+            listener=listener,
         )
         return Outcome(measures=metrics)
 
@@ -132,12 +139,13 @@ class Job(BaseJob):
         uncapped = self.protocol.model_copy(update={"max_training_rows": None})
         return [
             code_key("cier.jobs.judging", without=["cier.data.dataset"]),
-            [pretrained_key(name) for name in judges_of(self.protocol)],
-            part_keys(self.dataset, self.split, uncapped)["train"],
+            [pretrained_key(name) for name in judges_of(self.protocol, self.metrics)],
+            [each.code for each in own_metrics(self.metrics)],
+            [part_keys(self.dataset, self.split, p)["train"] for p in (self.protocol, uncapped)],
         ]
 
     def pretrained(self) -> Parts:
-        names = self.protocol.reference_tokenizer, *judges_of(self.protocol)
+        names = self.protocol.reference_tokenizer, *judges_of(self.protocol, self.metrics)
         return [*pretrained_parts(self.config), *((name, None) for name in names)]
 
     def parameters(self) -> dict[str, JsonValue]:
@@ -145,7 +153,7 @@ class Job(BaseJob):
             unpinned(self.config)
             | self.protocol.model_dump(mode="json")
             | {"judge_revision": loaded_revision(self.protocol.judge)}
-            | {"scored_part": self.scored_part}
+            | {"scored_part": self.scored_part, "metrics": list(self.metrics)}
         )
 
 

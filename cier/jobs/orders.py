@@ -15,6 +15,7 @@ from cier.jobs.base import BaseJob
 from cier.jobs.job import Job
 from cier.jobs.outcome import Stage
 from cier.jobs.study_job import StudyJob
+from cier.models import FLOORS
 from cier.models.base import ModelConfig
 from cier.sentiment.interactions import Interactions, StudyProtocol
 from cier.settings.plan import Plan
@@ -94,6 +95,7 @@ def planned_job(plan: Plan, dataset: Path, split: int, model: str) -> Job:
         protocol=plan.protocol,
         runtime=plan.runtime,
         seed=plan.seed,
+        metrics=plan.metrics,
         deepspeed_settings=deepspeed_settings(),
     )
 
@@ -119,12 +121,17 @@ def job_order(
 
 
 def benchmark_orders(plan: Plan, datasets: Sequence[StoredData]) -> list[Order]:
-    """Split by split, so that a run that is cut short still has a whole table."""
+    """Split by split, so that a run that is cut short still has a whole table.
+
+    Nothing in a floor is random, so it runs with the first seed alone.
+    """
     return [
-        job_order(plan, data, split, model)
+        job_order(replace(plan, seed=seed), data, split, model)
         for data in datasets
         for split in data.splits
+        for seed in plan.seeds
         for model in plan.configs
+        if seed == plan.seed or model not in FLOORS
     ]
 
 

@@ -17,11 +17,11 @@ _PAIRS = 20_000
 
 CONTROLLED = (FMR, *OVERLAPS)
 CHANCE = {
-    each.key: Metric(f"{each.key}_chance", f"{each.name} by chance", "controls", NEITHER)
+    each.key: Metric(f"{each.key}_chance", f"{each.name} by chance", "chance", NEITHER)
     for each in CONTROLLED
 }
 LIFT = {
-    each.key: Metric(f"{each.key}_lift", f"{each.name} lift", "controls") for each in CONTROLLED
+    each.key: Metric(f"{each.key}_lift", f"{each.name} lift", "knowledge") for each in CONTROLLED
 }
 
 

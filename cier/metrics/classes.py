@@ -5,8 +5,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from cier.metrics.metric import Metric
 
-ACCURACY = Metric("accuracy", "Accuracy", "classifiers", decimals=3)
-F1 = Metric("f1", "F1", "classifiers", decimals=3)
+ACCURACY = Metric(
+    "accuracy",
+    "Accuracy",
+    "classifiers",
+    decimals=3,
+    meaning="The share of ratings that are read from the text exactly",
+)
+F1 = Metric(
+    "f1",
+    "F1",
+    "classifiers",
+    decimals=3,
+    meaning="The harmonic mean of precision and recall, weighted over the five ratings",
+)
 
 
 def whole(ratings: ArrayLike) -> NDArray[np.int64]:

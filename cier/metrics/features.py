@@ -9,9 +9,26 @@ from cier.metrics.metric import LOWER, Metric
 from cier.metrics.text import Column
 from cier.metrics.words import Sentences
 
-FMR = Metric("fmr", "FMR", "explanations")
-FCR = Metric("fcr", "FCR", "explanations")
-DIV = Metric("div", "DIV", "explanations", LOWER, decimals=3)
+FMR = Metric(
+    "fmr",
+    "FMR",
+    "explanations",
+    meaning="Feature matching ratio: rows whose explanation names the review's feature",
+)
+FCR = Metric(
+    "fcr",
+    "FCR",
+    "explanations",
+    meaning="Feature coverage ratio: features that any explanation names",
+)
+DIV = Metric(
+    "div",
+    "DIV",
+    "explanations",
+    LOWER,
+    decimals=3,
+    meaning="Feature diversity: the mean number of features that two explanations share",
+)
 
 
 class FeatureMatches:

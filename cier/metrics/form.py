@@ -6,8 +6,16 @@ written properly. Only the references decide, so every model is treated alike.
 
 import polars as pl
 
+from cier.data.predictions import Predictions
+
 _RARE_SHARE = 0.05
 _FINAL_STOP = r"[\s.!?]*[.!?]$"
+
+
+def as_scored(predictions: Predictions) -> pl.DataFrame:
+    """The table, with its texts as the metrics that compare them read them."""
+    is_conformed = predictions.conformed and not predictions.tokenised
+    return conformed(predictions.table) if is_conformed else predictions.table
 
 
 def conformed(table: pl.DataFrame) -> pl.DataFrame:

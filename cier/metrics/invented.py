@@ -9,7 +9,12 @@ from cier.metrics.words import normalise
 
 # Absent where no explanation names a feature.
 INVENTED_FEATURES = Metric(
-    "invented_features", "Invented", "explanations", LOWER, always_defined=False
+    "invented_features",
+    "Invented",
+    "explanations",
+    LOWER,
+    always_defined=False,
+    meaning="Named features that no training row of the item mentions",
 )
 NAMED, INVENTED = "features_named", "features_invented"
 

@@ -5,7 +5,15 @@ from typing import Literal, NamedTuple
 HIGHER, LOWER, NEITHER = 1, -1, 0
 
 Subject = Literal[
-    "ratings", "explanations", "controls", "coherence", "classifiers", "ranking", "cost"
+    "ratings",
+    "explanations",
+    "knowledge",
+    "chance",
+    "further",
+    "coherence",
+    "classifiers",
+    "ranking",
+    "cost",
 ]
 
 
@@ -17,6 +25,7 @@ class Metric(NamedTuple):
     decimals: int = 2
     # False if one setting of a model can have it and another not, so that a grid cannot rank by it.
     always_defined: bool = True
+    meaning: str = ""  # for a report's list of terms
 
     @property
     def label(self) -> str:

@@ -6,9 +6,23 @@ from numpy.typing import NDArray
 from cier.metrics.metric import Metric
 
 TOP = 30
-MAP = Metric("map", "MAP", "ranking", decimals=4)
-NDCG = Metric("ndcg_at_30", "NDCG@30", "ranking", decimals=4)
-PRECISION = Metric("precision_at_30", "P@30", "ranking", decimals=4)
+MAP = Metric(
+    "map", "MAP", "ranking", decimals=4, meaning="Mean average precision of each user's top 30"
+)
+NDCG = Metric(
+    "ndcg_at_30",
+    "NDCG@30",
+    "ranking",
+    decimals=4,
+    meaning="Normalised discounted cumulative gain of each user's top 30",
+)
+PRECISION = Metric(
+    "precision_at_30",
+    "P@30",
+    "ranking",
+    decimals=4,
+    meaning="Precision: the share of a user's top 30 that they went on to review",
+)
 
 
 def ranking_metrics(hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> dict[str, float]:

@@ -5,8 +5,22 @@ from numpy.typing import ArrayLike
 
 from cier.metrics.metric import LOWER, Metric
 
-RMSE = Metric("rmse", "RMSE", "ratings", LOWER, decimals=3)
-MAE = Metric("mae", "MAE", "ratings", LOWER, decimals=3)
+RMSE = Metric(
+    "rmse",
+    "RMSE",
+    "ratings",
+    LOWER,
+    decimals=3,
+    meaning="Root mean squared error of the rating, in stars",
+)
+MAE = Metric(
+    "mae",
+    "MAE",
+    "ratings",
+    LOWER,
+    decimals=3,
+    meaning="Mean absolute error of the rating, in stars",
+)
 
 
 def rating_metrics(ratings: ArrayLike, predicted: ArrayLike) -> dict[str, float]:

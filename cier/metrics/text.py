@@ -11,15 +11,49 @@ from scipy.sparse import csr_array
 from cier.metrics.metric import LOWER, Metric
 from cier.metrics.words import Sentences
 
-USR = Metric("usr", "USR", "explanations")
-BLEU_1 = Metric("bleu1", "BLEU-1", "explanations")
-BLEU_4 = Metric("bleu4", "BLEU-4", "explanations")
-ROUGE_1 = Metric("rouge1", "ROUGE-1", "explanations")
-ROUGE_2 = Metric("rouge2", "ROUGE-2", "explanations")
-ROUGE_L = Metric("rougeL", "ROUGE-L", "explanations")
-DISTINCT_1 = Metric("distinct1", "Distinct-1", "controls")
-DISTINCT_2 = Metric("distinct2", "Distinct-2", "controls")
-COMMONEST = Metric("commonest_sentence", "Commonest sentence", "controls", LOWER)
+USR = Metric(
+    "usr", "USR", "explanations", meaning="Unique sentence ratio: distinct explanations over rows"
+)
+BLEU_1 = Metric(
+    "bleu1",
+    "BLEU-1",
+    "explanations",
+    meaning="The explanations' words that their reviews have, less a penalty for brevity",
+)
+BLEU_4 = Metric(
+    "bleu4", "BLEU-4", "explanations", meaning="As BLEU-1, for runs of up to four words"
+)
+ROUGE_1 = Metric(
+    "rouge1", "ROUGE-1", "explanations", meaning="The review's words that the explanation has"
+)
+ROUGE_2 = Metric(
+    "rouge2",
+    "ROUGE-2",
+    "explanations",
+    meaning="The review's pairs of words that the explanation has",
+)
+ROUGE_L = Metric(
+    "rougeL",
+    "ROUGE-L",
+    "explanations",
+    meaning="The longest sequence of words that explanation and review share, over their lengths",
+)
+DISTINCT_1 = Metric(
+    "distinct1",
+    "Distinct-1",
+    "further",
+    meaning="Distinct words over all words of the explanations",
+)
+DISTINCT_2 = Metric(
+    "distinct2", "Distinct-2", "further", meaning="Distinct pairs of words over all pairs"
+)
+COMMONEST = Metric(
+    "commonest_sentence",
+    "Commonest sentence",
+    "further",
+    LOWER,
+    meaning="Rows that have the most frequent explanation",
+)
 
 OVERLAPS = (BLEU_1, BLEU_4, ROUGE_1, ROUGE_2, ROUGE_L)
 _BLEU_ORDER = 4

@@ -17,6 +17,7 @@ PRESETS = ("paper", "small", "smoke")
 # In the order of the paper's tables, after the floors.
 _OURS = {
     "biases": "cier.models.biases:Biases",
+    "constant": "cier.models.constant:Constant",
     "item-sentence": "cier.models.item_sentence:ItemSentence",
     "svdpp": "cier.models.svdpp:Svdpp",
     "deepconn": "cier.models.deepconn:DeepConn",
@@ -31,8 +32,12 @@ _OURS = {
     "cier-plus": "cier.models.cier_plus:CierPlus",
 }
 
-# Every benchmark runs these, so that no table lacks them.
-FLOORS = ("biases", "item-sentence")
+# Every benchmark runs these, so that no table lacks them. Each with what it answers.
+FLOORS = {
+    "biases": "the mean rating with a bias for the user and one for the item",
+    "constant": "one training sentence for every row",
+    "item-sentence": "the item's most typical training sentence",
+}
 
 
 class Variant(NamedTuple):

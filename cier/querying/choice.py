@@ -8,12 +8,12 @@ from cier.report.results import Result
 
 
 def chosen_job(results: Sequence[Result], model: str | None) -> Result:
-    """That of `model` on the first split; by default CIER's, or else the only one's."""
+    """At the first split and seed: that of `model`; by default CIER's, or else the only one's."""
     names = list(dict.fromkeys(result.model for result in results))
     usual = ["cier"] if "cier" in names else [each for each in names if each not in FLOORS] or names
     if model not in names and (model or len(usual) > 1):
         raise UserError(f"Choose one of this run's models with --model: {', '.join(names)}.")
-    by_split = sorted(results, key=lambda result: result.split, reverse=True)
+    by_split = sorted(results, key=lambda result: (result.split, result.seed or 0), reverse=True)
     first = {each.dataset: each for each in by_split if each.model == (model or usual[0])}
     if len(first) > 1:
         listed = ", ".join(f"{each.run_id} for {dataset}" for dataset, each in first.items())

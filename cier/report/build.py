@@ -2,8 +2,8 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -14,11 +14,15 @@ from cier.data.sheets import write_sheet
 from cier.files import staged
 from cier.metrics.catalogue import METRICS, keys_of
 from cier.metrics.cost import EPOCHS, TRAINING_SECONDS
+from cier.report.about import Origin, about_tables
 from cier.report.coherence_tables import BREAKDOWN
 from cier.report.examples import Example, examples
 from cier.report.grid import grid_tables
-from cier.report.paper_tables import layouts, paper_tables
-from cier.report.render import latex, markdown
+from cier.report.latex import Part, latex
+from cier.report.layouts import layouts
+from cier.report.notes import SMOKE_NOTE
+from cier.report.paper_tables import paper_tables
+from cier.report.render import markdown
 from cier.report.results import Result, Study, studies
 from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
 from cier.report.table import Table
@@ -38,6 +42,7 @@ class Section:
 class Report:
     results: Sequence[Result]
     sections: list[Section]
+    about: list[Table]
 
     @property
     def brief_tables(self) -> list[Table]:
@@ -48,7 +53,8 @@ class Report:
         rows = [
             {"dataset": each.dataset, "preset": each.parameters.get("preset"), "model": each.model}
             | {"split": each.split, "run_id": each.run_id}
-            | {key: each.figures[key] for key in METRICS if key in each.figures}
+            | {key: each.figures[key] for key in (*METRICS, *each.further) if key in each.figures}
+            | {"seed": each.seed}
             for each in self.results
         ]
         if rows:
@@ -61,10 +67,11 @@ class Report:
 
     def save(self, folder: Path) -> None:
         every_table = [table for section in self.sections for table in section.tables]
+        parts = [Part(each.title, t) for each in self.sections for t in each.tables if t.brief]
         texts = {
-            PAGE: page(self.sections),
-            "results.md": markdown(every_table),
-            "results.tex": latex(self.brief_tables),
+            PAGE: page([*self.sections, Section("About this report", self.about)]),
+            "results.md": markdown([*every_table, *self.about]),
+            "results.tex": latex(parts, self.about),
         }
         with staged(folder) as temporary:
             temporary.mkdir()
@@ -75,7 +82,10 @@ class Report:
 
 
 def build_report(
-    results: Sequence[Result], failures: Sequence[tuple[str, str]] = (), with_plots: bool = True
+    results: Sequence[Result],
+    failures: Sequence[tuple[str, str]] = (),
+    origins: Sequence[Origin] = (),
+    with_plots: bool = True,
 ) -> Report:
     """`failures` are the names of jobs that did not finish, each with its cause."""
     tested = [result.with_labels() for result in results if result.is_tested]
@@ -89,13 +99,16 @@ def build_report(
         ]
         first.insert(0, Table("Jobs that did not finish", ["Job", "Cause"], rows, name="failures"))
     sections = [Section(table.title, [table]) for table in first]
-    sections += [_section(study, with_plots) for study in studies(tested)]
-    for study in sentiment_studies(sentiment):
+    benchmarks, of_sentiment = studies(tested), sentiment_studies(sentiment)
+    sections += [_section(study, with_plots) for study in benchmarks]
+    for study in of_sentiment:
         from cier.report.plots import dot_plot
 
-        plots = {"2-recommenders": dot_plot(study.entries, ["map", "ndcg_at_30", "rmse"])}
-        sections.append(Section(study.title, list(sentiment_tables(study)), plots))
-    return Report([*tested, *sentiment], sections)
+        plotted = [METRICS[key] for key in ("map", "ndcg_at_30", "rmse")]
+        plots = {"2-recommenders": dot_plot(study.entries, plotted)}
+        sections.append(Section(study.title, _noted(sentiment_tables(study), study), plots))
+    about = list(about_tables(origins, [*benchmarks, *of_sentiment]))
+    return Report([*tested, *sentiment], sections, about)
 
 
 def page(sections: Sequence[Section]) -> str:
@@ -109,16 +122,22 @@ def page(sections: Sequence[Section]) -> str:
 def _section(study: Study, with_plots: bool) -> Section:
     drawn = examples(study)
     plots = _plots(study) if with_plots else {}
-    return Section(study.title, paper_tables(study, drawn), plots, drawn)
+    return Section(study.title, _noted(paper_tables(study, drawn), study), plots, drawn)
+
+
+def _noted(tables: Iterable[Table], study: Study) -> list[Table]:
+    """Each table says it, since one may be copied alone."""
+    notes = [SMOKE_NOTE] * study.is_smoke
+    return [t if t.name == "1-data" else replace(t, notes=[*t.notes, *notes]) for t in tables]
 
 
 def _plots(study: Study) -> dict[str, str]:
     from cier.report.plots import dot_plot, sentiment_plot  # matplotlib is slow to import
 
-    plots = {each.name: dot_plot(each.entries, each.keys) for each in layouts(study)}
+    plots = {each.name: dot_plot(each.entries, each.metrics) for each in layouts(study)}
     measured = [entry for entry in study.entries if entry.values(TRAINING_SECONDS.key)]
     costs = [key for key in keys_of("cost") if any(entry.values(key) for entry in measured)]
-    plots["cost"] = dot_plot(measured, [key for key in costs if key != EPOCHS.key])
+    plots["cost"] = dot_plot(measured, [METRICS[key] for key in costs if key != EPOCHS.key])
     if by_stars := {model: own for model, own in study.judged.items() if "stars" in own}:
         plots[BREAKDOWN] = sentiment_plot(by_stars)
     return plots

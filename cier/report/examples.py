@@ -7,7 +7,7 @@ import polars as pl
 
 from cier.data.dataset import read_titles
 from cier.report.results import Study
-from cier.report.table import Cell, Table, number
+from cier.report.table import Cell, Table, number, shown_output
 
 _EXAMPLES = 10
 
@@ -33,12 +33,12 @@ def examples(study: Study) -> list[Example]:
     entries = [each for each in study.entries if split in each.splits_with("usr")]
     found: list[Example] = []
     for entry in entries:
-        table = entry.by_split[split].predictions().table.with_row_index()
+        table = entry.first(split).predictions().table.with_row_index()
         if not found:
             shuffled = table.sample(fraction=1, shuffle=True, seed=0)
             by_turn = shuffled.sort(pl.int_range(pl.len()).over("rating"), "rating")
             truth = by_turn.head(_EXAMPLES).sort("rating", "index")
-            titles = read_titles(entry.by_split[split].folder)
+            titles = read_titles(entry.first(split).folder)
             found = [
                 Example(
                     row["user"],
@@ -49,7 +49,9 @@ def examples(study: Study) -> list[Example]:
                 for row in truth.iter_rows(named=True)
             ]
         for example, row in zip(found, table[truth["index"]].iter_rows(named=True), strict=True):
-            example.lines.append(Line(entry.label, row.get("predicted_rating"), row["explanation"]))
+            example.lines.append(
+                Line(entry.label, row.get("predicted_rating"), shown_output(row["explanation"]))
+            )
     return found
 
 

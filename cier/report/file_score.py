@@ -1,6 +1,6 @@
 """`cier score`: one predictions file, with no run, server or record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +11,11 @@ from cier.coherence.verdicts import has_coherence
 from cier.data.predictions import SCORED_COLUMNS, Predictions, read_predictions
 from cier.errors import UserError
 from cier.files import staged
+from cier.metrics import further
 from cier.metrics.catalogue import METRICS
+from cier.metrics.match import MATCH
 from cier.progress import Listener
+from cier.protocol import MATCH_ENCODER
 from cier.report.coherence_tables import BREAKDOWN, coherence_tables
 from cier.report.table import Table
 
@@ -22,6 +25,7 @@ def score_file(
     *,
     coherence: bool,
     calibrated: bool,
+    metrics: Sequence[str],
     llm: LlmSettings,
     llm_replies: Path,
     html: Path | None,
@@ -31,7 +35,8 @@ def score_file(
     """The metrics and their tables. `llm_replies` is the folder that caches the LLM judge's."""
     if html and (html.suffix.lower() not in (".html", ".htm") or html.is_dir()):
         raise UserError(f"--html would replace {html}. Give a file name that ends in .html.")
-    predictions = read_predictions(file)
+    asked = further.checked_names(metrics)
+    predictions = read_predictions(file, with_ids=bool(asked))
     if absent := [name for name in SCORED_COLUMNS if name not in predictions.table]:
         say(f"{file.name} has no {', '.join(absent)}: the metrics that need them are left out.")
     if (coherence or llm.enabled) and not has_coherence(predictions.table):
@@ -39,6 +44,9 @@ def score_file(
             f"Coherence needs explanations and predicted ratings, and {file} lacks one of them. "
             f"Add it, or leave out {'--coherence' if coherence else '--llm-judge'}."
         )
+    measured: dict[str, further.Measured] = {}
+    if asked:
+        predictions, measured = _with_asked(predictions, asked, file, listener)
     if coherence:
         from cier.coherence.sentiment import load_judge
 
@@ -52,17 +60,35 @@ def score_file(
         predictions = replace(predictions, table=table.hstack(labels))
         if unjudged := len(sample.rows) - labels["llm"].count():
             say(f"{unjudged:,} of {len(sample.rows):,} rows got no yes or no, and are unjudged.")
-    metrics = scoring.score(predictions)
-    rows = [
-        [metric.label, f"{metrics[key]:.4f}"] for key, metric in METRICS.items() if key in metrics
-    ]
+    figures = scoring.score(predictions) | {key: each.value for key, each in measured.items()}
+    declared = METRICS | {key: each.metric for key, each in measured.items()}
+    rows = [[each.label, f"{figures[key]:.4f}"] for key, each in declared.items() if key in figures]
     title = f"{file.name}, {len(predictions.table):,} rows"
     tables = [Table(title, ["Metric", "Value"], rows)]
     tables += coherence_tables(title, {file.stem: predictions.table}, brief=True)
     if html:
         _write_page(html, file.stem, predictions, tables)
         say(f"Wrote {html}")
-    return metrics, tables
+    return figures, tables
+
+
+def _with_asked(
+    predictions: Predictions, asked: Sequence[str], file: Path, listener: Listener
+) -> tuple[Predictions, dict[str, further.Measured]]:
+    """Here a metric that cannot be given is a mistake, since it was asked of this one file."""
+    needs = {name: ["explanation", "reference"] for name in asked if ":" not in name}
+    device = "cpu"
+    if needs:
+        from cier.training.runtime import Runtime
+
+        device = Runtime().resolved().device
+    needs |= {each.metric.key: each.columns for each in further.own_metrics(asked)}
+    for name, columns in needs.items():
+        if absent := [column for column in columns if column not in predictions.table]:
+            raise UserError(f"{name} needs {' and '.join(absent)}, which {file} lacks.")
+    if MATCH.key in asked:
+        predictions = scoring.with_vectors(predictions, MATCH_ENCODER, device)
+    return predictions, further.measure(predictions, asked, device, listener)
 
 
 def _write_page(path: Path, name: str, predictions: Predictions, tables: list[Table]) -> None:

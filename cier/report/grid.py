@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cier.errors import UserError
 from cier.metrics.catalogue import METRICS
+from cier.report.notes import SMOKE_NOTE
 from cier.report.results import Result
 from cier.report.table import Cell, Table, number
 
@@ -56,4 +57,5 @@ def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
         ]
         header = [*keys.split(), *(METRICS[key].label for key in shown)]
         note = f"Validation rows, best {metric} first. Only the first was run on the test rows."
-        yield Table(title, header, rows, [note], "grid")
+        notes = [note, *[SMOKE_NOTE] * (own[0].parameters["preset"] == "smoke")]
+        yield Table(title, header, rows, notes, "grid")

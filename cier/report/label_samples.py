@@ -12,9 +12,12 @@ from cier.report.results import Result, studies
 
 
 def label_samples(results: Iterable[Result], rows: int) -> Iterator[tuple[Result, list[int]]]:
-    """Of the jobs that rate and explain: the same rows for each, spread over a study's splits."""
+    """Of the jobs that rate and explain: the same rows for each, spread over a study's splits.
+
+    Only a model's first seed is labelled, so that more seeds cost no more.
+    """
     for study in studies(result for result in results if result.is_tested):
-        for result in study.results:
+        for result in (entry.first(n) for entry in study.entries for n in entry.splits):
             if COHERENCE.key in result.figures:
                 total = int(result.figures["test_rows"])
                 if sample := sampled_rows(total, result.split, study.splits, rows):

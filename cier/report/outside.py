@@ -91,7 +91,7 @@ def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adop
         parameters={
             k: v
             for k, v in like.parameters.items()
-            if k in (*SCORING_CONDITIONS, "calibrated_judge")
+            if k in (*SCORING_CONDITIONS, "calibrated_judge", "metrics")
         },
         folder=folder,
     )

@@ -4,16 +4,12 @@ from pathlib import Path
 
 import polars as pl
 
-from cier.data.predictions import checked_predictions, read_predicted
+from cier.data.predictions import ID_SPELLINGS, checked_predictions, read_predicted
 from cier.data.sheets import as_written
-from cier.data.spellings import SPELLINGS
 from cier.data.tables import require
 from cier.errors import UserError
-from cier.report.alignment import IDS
 
-_ALSO = {name: SPELLINGS[name] for name in IDS} | {
-    name: [name] for name in ("split", "part", "at_rating", "known_user")
-}
+_ALSO = ID_SPELLINGS | {name: [name] for name in ("split", "part", "at_rating", "known_user")}
 _PART = "(?i)^(train(ing)?|val(id(ation)?)?|dev|test)$"
 _SPLIT_NUMBER = r"(?i)^(?:split|fold)?[ _-]?([0-9]{1,9})(?:\.0)?$"
 

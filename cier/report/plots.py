@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cier.coherence.rule import is_coherent
-from cier.metrics.catalogue import METRICS
 from cier.metrics.cost import INFERENCE_RATE, TRAINING_SECONDS
+from cier.metrics.metric import Metric
 from cier.models import FLOORS, variant
 from cier.report.results import Entry
 
@@ -48,10 +48,11 @@ def as_svg(figure: Figure) -> str:
     return drawing.getvalue()
 
 
-def dot_plot(entries: Sequence[Entry], keys: Sequence[str]) -> str:
+def dot_plot(entries: Sequence[Entry], metrics: Sequence[Metric]) -> str:
     """A panel for each figure: each model's mean and standard deviation, and the floor's line."""
-    figure, grid = panels(len(keys), height=0.8 + 0.22 * len(entries))
-    for axes, key in zip(grid, keys, strict=True):
+    figure, grid = panels(len(metrics), height=0.8 + 0.22 * len(entries))
+    for axes, metric in zip(grid, metrics, strict=True):
+        key = metric.key
         for place, entry in enumerate(entries):
             if not (values := entry.values(key)):
                 continue
@@ -60,13 +61,13 @@ def dot_plot(entries: Sequence[Entry], keys: Sequence[str]) -> str:
             colour = GREY if is_floor else ORANGE if is_cier else BLUE
             spread = stdev(values) if len(values) > 1 else None
             axes.errorbar(entry.mean(key), place, xerr=spread, fmt="o", color=colour, ms=5)
-            if is_floor and METRICS[key].better:
+            if is_floor and metric.better:
                 axes.axvline(entry.mean(key), color=GREY, linestyle="--", linewidth=0.8)
         if key in _LOGARITHMIC:
             axes.set_xscale("log")
         else:
             axes.locator_params(axis="x", nbins=5)
-        axes.set_title(METRICS[key].label, fontsize=10, y=1)
+        axes.set_title(metric.label, fontsize=10, y=1, parse_math=False)
         axes.grid(axis="y", color="#eeeeee")
         labels = [shortened(entry.label) for entry in entries]
         axes.set_yticks(range(len(entries)), labels, parse_math=False)

@@ -1,4 +1,4 @@
-"""Tables for a terminal, as Markdown and as LaTeX. Whatever a cell holds stays text."""
+"""Tables for a terminal, and as Markdown. Whatever a cell holds stays text."""
 
 import io
 import re
@@ -15,26 +15,11 @@ from cier.report.table import RANKS_NOTE, Cell, Table
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # Markup, and what would make a bare address into a link.
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=//)|(?<=www)\.")
-_LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    # In braces, lest the line break before a row take one for its option.
-    | {mark: f"{{{mark}}}" for mark in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "κ": r"$\kappa$",
-        "±": r"$\pm$",
-        "†": r"$\dagger$",
-        "↑": r"$\uparrow$",
-        "↓": r"$\downarrow$",
-    }
-)
-_BEYOND_PDFLATEX = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ\u2013\u2014\u2018\u2019\u201c\u201d]+")
 _PLAIN_RANKS = {1: " ¹", 2: " ²"}
+
+
+def without_controls(text: str) -> str:
+    return _CONTROL.sub(" ", text)
 
 
 def print_tables(tables: Iterable[Table], console: Console) -> None:
@@ -43,8 +28,8 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
 
     def text(content: str, rank: int | None = None) -> Text:
         if styled:
-            return Text(_CONTROL.sub(" ", content), {1: "bold", 2: "underline"}.get(rank or 0, ""))
-        return Text(_CONTROL.sub(" ", content) + _PLAIN_RANKS.get(rank or 0, ""))
+            return Text(without_controls(content), {1: "bold", 2: "underline"}.get(rank or 0, ""))
+        return Text(without_controls(content) + _PLAIN_RANKS.get(rank or 0, ""))
 
     for table in tables:
         console.print(text(table.title), style="bold", soft_wrap=True)
@@ -89,7 +74,7 @@ def preformatted(table: Table, width: int) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    return _MARKDOWN.sub(lambda mark: f"\\{mark[0]}", _CONTROL.sub(" ", text))
+    return _MARKDOWN.sub(lambda mark: f"\\{mark[0]}", without_controls(text))
 
 
 def markdown(tables: Iterable[Table], width: int = sys.maxsize) -> str:
@@ -112,38 +97,4 @@ def markdown(tables: Iterable[Table], width: int = sys.maxsize) -> str:
                 escape_markdown(note.replace(RANKS_NOTE, "Best in bold, second in italics.")),
                 "",
             ]
-    return "\n".join(lines)
-
-
-def escape_latex(text: str) -> str:
-    escaped = _CONTROL.sub(" ", text).translate(_LATEX)
-    return _BEYOND_PDFLATEX.sub(lambda run: rf"\cierunicode{{{run[0]}}}", escaped)
-
-
-def latex(tables: Iterable[Table]) -> str:
-    def marked(cell: Cell) -> str:
-        command = {1: r"\textbf", 2: r"\underline"}.get(cell.rank or 0)
-        return f"{command}{{{escape_latex(cell.text)}}}" if command else escape_latex(cell.text)
-
-    lines = [
-        r"% Needs \usepackage{booktabs,adjustbox}. pdfLaTeX prints ? for characters that it lacks.",
-        r"\providecommand{\cierunicode}[1]{\ifdefined\Umathcode#1\else?\fi}",
-    ]
-    for table in tables:
-        # LaTeX numbers its tables itself.
-        caption = " ".join([re.sub(r"^Table \d\. ", "", table.title) + ".", *table.notes])
-        columns = "".join("lr"[table.is_numeric(n)] for n in range(len(table.header)))
-        lines += [
-            r"\begin{table*}\centering",
-            rf"\caption{{{escape_latex(caption)}}}",
-            rf"\begin{{adjustbox}}{{max width=\textwidth}}\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            " & ".join(map(escape_latex, table.header)) + r" \\",
-            r"\midrule",
-            *(" & ".join(map(marked, row)) + r" \\" for row in table.cells()),
-            r"\bottomrule",
-            r"\end{tabular}\end{adjustbox}",
-            r"\end{table*}",
-            "",
-        ]
     return "\n".join(lines)

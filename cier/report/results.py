@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -12,16 +12,24 @@ import polars as pl
 
 from cier.coherence.labels import LABEL_METRICS, label_metrics
 from cier.coherence.rule import COHERENCE
+from cier.data.dataset import TITLES
 from cier.data.predictions import HUMAN_LABELS, LLM_LABELS, PREDICTIONS, VERDICTS, Predictions
 from cier.files import RESULT, read_manifest, write_json
-from cier.metrics.catalogue import PREDICTION_METRICS, keys_of
+from cier.metrics.catalogue import METRICS, PREDICTION_METRICS, keys_of
+from cier.metrics.further import FURTHER, Measured, read_further
+from cier.metrics.history import BY_HISTORY
+from cier.metrics.match import VECTORS
+from cier.metrics.metric import Metric
 from cier.models import FLOORS, model_names
+from cier.protocol import MATCH_ENCODER
 
 # Of a job's result.json. In version 1, only MLflow held its figures and settings.
 FORMAT_VERSION = 2
 _STORED = ("dataset", "model", "split", "run_id", "figures", "parameters")
 LABELS = (LLM_LABELS, HUMAN_LABELS)
 BESIDE = (VERDICTS, *LABELS)
+# Every file of a job that a report reads.
+REPORTED = (PREDICTIONS, *BESIDE, FURTHER, BY_HISTORY, TITLES)
 
 # Jobs that differ in one of these were scored on other rows, references or verdicts.
 SCORING_CONDITIONS = (
@@ -29,14 +37,15 @@ SCORING_CONDITIONS = (
     "reference_tokenizer",
     "max_tokens",
     "judge",
+    "match_encoder",
     "max_training_rows",
     "max_held_out_rows",
 )
-# These may differ among the splits of one row.
+# These may differ among the jobs of one row.
 _INCIDENTAL = {
     *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
     *("device", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
-    *("calibrated_judge", "checkpoint_seconds"),
+    *("calibrated_judge", "checkpoint_seconds", "seed", "metrics", "match_encoder"),
     *("processes", "accumulation_steps", "offload_optimizer"),
 }
 
@@ -82,13 +91,28 @@ class Result:
         return not self.run_id and cap is not None and self.figures["training_rows"] >= cap
 
     @property
+    def conditions(self) -> dict[str, Any]:
+        """A job of 0.1.0 names no encoder, and is comparable with the usual one's."""
+        given = {"match_encoder": MATCH_ENCODER, **self.parameters}
+        return {key: given.get(key) for key in SCORING_CONDITIONS}
+
+    @property
     def comparable_by(self) -> tuple[object, ...]:
-        return tuple(map(self.parameters.get, SCORING_CONDITIONS))
+        return tuple(self.conditions.values())
+
+    @property
+    def seed(self) -> int | None:
+        """None for a floor, in which nothing is random, and for anyone's predictions."""
+        return None if self.model in FLOORS else self.parameters.get("seed")
+
+    @cached_property
+    def further(self) -> dict[str, Measured]:
+        return {key: each for key, each in read_further(self.folder).items() if key in self.figures}
 
     @property
     def metrics(self) -> dict[str, float]:
         study = keys_of("classifiers", "ranking")
-        keys = [*PREDICTION_METRICS, *study, *(f"published_{key}" for key in study)]
+        keys = [*PREDICTION_METRICS, *self.further, *study, *(f"published_{key}" for key in study)]
         return {key: self.figures[key] for key in keys if key in self.figures}
 
     def predictions(self) -> Predictions:
@@ -97,15 +121,16 @@ class Result:
         table = table.drop(each.name for each in table if each.is_null().all())
         # A test of significance must score the rows as their stored figures were scored.
         conformed = self.parameters.get("version.cier") != "0.1.0"
-        return Predictions(table.hstack(self._columns(BESIDE)), conformed=conformed)
+        return Predictions(table.hstack(self.columns(BESIDE)), conformed=conformed)
 
     def with_labels(self) -> "Result":
         """With the figures of the labels as they are now. An earlier judge's do not linger."""
         figures = {key: value for key, value in self.figures.items() if key not in LABEL_METRICS}
-        labels = pl.DataFrame(self._columns(LABELS))
+        labels = pl.DataFrame(self.columns(LABELS))
         return replace(self, figures=figures | label_metrics(labels))
 
-    def _columns(self, names: Iterable[str]) -> list[pl.Series]:
+    def columns(self, names: Iterable[str]) -> list[pl.Series]:
+        """Of these files beside the predictions, where it has them."""
         paths = (self.folder / name for name in names)
         return [
             each for path in paths if path.exists() for each in pl.read_parquet(path, glob=False)
@@ -115,7 +140,7 @@ class Result:
     def settings(self) -> dict[str, Any]:
         """What makes this a different row from another result of its model."""
         tuned = self.parameters.get("tuned", "").split()
-        ignored = _INCIDENTAL | ({"seed", "preset"} if self.model in FLOORS else set())
+        ignored = _INCIDENTAL | ({"preset"} if self.model in FLOORS else set())
         if "backbone" not in self.parameters or self.is_of_study:  # these always work in fp32
             ignored |= {"precision"}
         return {
@@ -125,28 +150,44 @@ class Result:
         }
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Entry:
-    """A row of the tables: one model with one set of settings."""
+    """A row of the tables: one model with one set of settings, over its splits and seeds."""
 
     model: str
     label: str
-    by_split: dict[int, Result] = field(default_factory=dict)
+    results: list[Result]  # by split, and then by seed
 
     @property
     def competes(self) -> bool:
         """Whether it takes part in ranks and tests."""
-        return not any(result.may_have_seen_more for result in self.by_split.values())
+        return not any(result.may_have_seen_more for result in self.results)
 
-    def values(self, key: str, splits: Iterable[int] | None = None) -> list[float]:
-        results = (self.by_split[split] for split in splits or sorted(self.by_split))
-        return [result.figures[key] for result in results if key in result.figures]
+    @property
+    def splits(self) -> list[int]:
+        return sorted({result.split for result in self.results})
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({result.seed for result in self.results if result.seed is not None})
+
+    def first(self, split: int) -> Result:
+        """The job of the lowest seed."""
+        return next(result for result in self.results if result.split == split)
+
+    def measuring(self, key: str, split: int | None = None) -> list[Result]:
+        """Its jobs that have this figure, on one split or on all."""
+        return [r for r in self.results if key in r.figures and split in (None, r.split)]
+
+    def values(self, key: str, split: int | None = None) -> list[float]:
+        return [result.figures[key] for result in self.measuring(key, split)]
 
     def splits_with(self, key: str) -> list[int]:
-        return sorted(split for split, result in self.by_split.items() if key in result.figures)
+        return sorted({result.split for result in self.measuring(key)})
 
     def mean(self, key: str) -> float:
-        return fmean(self.values(key))
+        """Each split counts alike, however many seeds it has."""
+        return fmean(fmean(self.values(key, split)) for split in self.splits_with(key))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,24 +196,39 @@ class Study:
 
     title: str
     entries: list[Entry]
+    redefined: frozenset[str] = frozenset()  # users' metrics whose earlier figures are left out
 
     @property
     def results(self) -> list[Result]:
-        return [result for entry in self.entries for result in entry.by_split.values()]
+        return [result for entry in self.entries for result in entry.results]
 
     @cached_property
     def splits(self) -> list[int]:
         return sorted({result.split for result in self.results})
 
     @cached_property
+    def seeds(self) -> list[int]:
+        return sorted({seed for entry in self.entries for seed in entry.seeds})
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Ours, and the users' own."""
+        further = (each for result in self.results for each in result.further.values())
+        return METRICS | {each.metric.key: each.metric for each in further}
+
+    @property
+    def is_smoke(self) -> bool:
+        return any(result.parameters.get("preset") == "smoke" for result in self.results)
+
+    @cached_property
     def judged(self) -> dict[str, pl.DataFrame]:
-        """For each entry that rates and explains, all its splits' rows with their verdicts."""
-        unused = pl.exclude("user", "item", "reference", "feature", "^explanation_at_.$")
+        """For each entry that rates and explains, all its jobs' rows with their verdicts."""
+        unused = pl.exclude("user", "item", "reference", "feature", "^explanation_at_.$", VECTORS)
         return {
             entry.label: pl.concat(
                 (
-                    result.predictions().table.select(unused, split=split)
-                    for split, result in entry.by_split.items()
+                    result.predictions().table.select(unused, split=result.split, seed=result.seed)
+                    for result in entry.results
                 ),
                 how="diagonal_relaxed",
             )
@@ -185,28 +241,44 @@ class Study:
 
     def name_of(self, entry: Entry) -> str:
         name = entry.label + " (not ranked)" * (not entry.competes)
-        if sorted(entry.by_split) == self.splits:
+        if entry.splits == self.splits:
             return name
-        return f"{name} ({describe_splits(sorted(entry.by_split))} only)"
+        return f"{name} ({describe_splits(entry.splits)} only)"
 
 
 def describe_splits(splits: Sequence[int]) -> str:
     return f"split{'s' * (len(splits) > 1)} {', '.join(map(str, splits))}"
 
 
+def describe_seeds(seeds: Sequence[int]) -> str:
+    return describe_splits(seeds).replace("split", "seed")
+
+
 def studies(results: Iterable[Result]) -> list[Study]:
-    """Of two results with the same settings and split, the later one stands."""
+    """Of two results with the same settings, split and seed, the later one stands."""
     groups: dict[tuple[object, ...], list[Result]] = defaultdict(list)
     for result in results:
         groups[result.comparable_by].append(result)
     found = []
     for own in groups.values():
         namesakes = [
-            other[0].parameters for other in groups.values() if other[0].dataset == own[0].dataset
+            other[0].conditions for other in groups.values() if other[0].dataset == own[0].dataset
         ]
-        apart = _differences(own[0].parameters, namesakes, SCORING_CONDITIONS)
-        found.append(Study(title_of(own) + (f" ({apart})" if apart else ""), _entries(own)))
+        apart = _differences(own[0].conditions, namesakes, SCORING_CONDITIONS)
+        own, redefined = _with_latest_metrics(own)
+        title = title_of(own) + (f" ({apart})" if apart else "")
+        found.append(Study(title, _entries(own), redefined))
     return found
+
+
+def _with_latest_metrics(results: list[Result]) -> tuple[list[Result], frozenset[str]]:
+    """A user's metric is another one after an edit, so its earlier figures are dropped."""
+    latest = {key: each.code for result in results for key, each in result.further.items()}
+    stale = [{k for k, each in r.further.items() if each.code != latest[k]} for r in results]
+    return [
+        replace(result, figures={k: v for k, v in result.figures.items() if k not in keys})
+        for result, keys in zip(results, stale, strict=True)
+    ], frozenset().union(*stale)
 
 
 def title_of(results: Sequence[Result]) -> str:
@@ -225,17 +297,17 @@ def title_of(results: Sequence[Result]) -> str:
 
 
 def _entries(results: Sequence[Result]) -> list[Entry]:
-    entries: dict[tuple[str, str], Entry] = {}
+    jobs: dict[tuple[str, str], dict[tuple[int, int], Result]] = defaultdict(dict)
     for result in results:
         namesakes = [other.settings for other in results if other.model == result.model]
         keys = dict.fromkeys(key for other in namesakes for key in other)
         tuned = result.parameters.get("tuned")
         apart = _differences(result.settings, namesakes, keys) or ("tuned" if tuned else "")
         label = result.model + (f" ({apart})" if apart else "")
-        entry = entries.setdefault((result.model, label), Entry(result.model, label))
-        entry.by_split[result.split] = result
+        jobs[result.model, label][result.split, result.seed or 0] = result
+    entries = [Entry(*name, [own[job] for job in sorted(own)]) for name, own in jobs.items()]
     order = {name: number for number, name in enumerate(model_names())}
-    return sorted(entries.values(), key=lambda entry: order.get(entry.model, len(order)))
+    return sorted(entries, key=lambda entry: order.get(entry.model, len(order)))
 
 
 def _differences(

@@ -21,12 +21,12 @@ _PUBLISHED = "The published protocol, which scores training rows and overstates.
 def sentiment_studies(results: Iterable[Result]) -> list[Study]:
     """One for each run of the flow, since another's seeds or settings may differ."""
     runs: dict[str, list[Result]] = {}
-    for result in results:
+    for result in sorted(results, key=lambda result: result.split):
         runs.setdefault(result.parameters["study"], []).append(result)
     found = []
     for own in runs.values():
-        entries = [Entry(name, name, {r.split: r for r in own if r.model == name}) for name in ROWS]
-        found.append(Study(title_of(own), [entry for entry in entries if entry.by_split]))
+        entries = [Entry(name, name, [r for r in own if r.model == name]) for name in ROWS]
+        found.append(Study(title_of(own), [entry for entry in entries if entry.results]))
     return found
 
 
@@ -93,7 +93,7 @@ def _classifiers(study: Study, prefix: str) -> Table:
     keys = keys_of("classifiers")
     entries = [entry for entry in study.entries if entry.values("accuracy")]
     odds = _odds(study, "hidden") / (1 - _share(study, "validation"))
-    sources = [("majority class", max(entries, key=lambda each: len(each.by_split)), "majority_")]
+    sources = [("majority class", max(entries, key=lambda each: len(each.results)), "majority_")]
     sources += [(study.name_of(entry), entry, "") for entry in entries]
     rows = [
         [name, *(_cell(odds, entry.values(prefix + kind + key), 3) for key in keys)]
@@ -112,13 +112,13 @@ def _recommenders(study: Study, prefix: str) -> Table:
     def metrics(result: Result) -> dict[str, float]:
         return {key: result.figures[prefix + key] for key in RANKING}
 
-    baseline = next((entry.by_split for entry in study.entries if entry.model == BASELINE), {})
+    baseline = {result.split: result for result in study.results if result.model == BASELINE}
     rows = []
     for entry in study.entries:
         gains = [
-            average_improvement(metrics(result), metrics(baseline[seed]))
-            for seed, result in entry.by_split.items()
-            if seed in baseline and entry.model != BASELINE
+            average_improvement(metrics(result), metrics(baseline[result.split]))
+            for result in entry.results
+            if result.split in baseline and entry.model != BASELINE
         ]
         row = [
             study.name_of(entry),
@@ -162,8 +162,8 @@ def _against_shuffled(study: Study) -> Table:
             pairs = zip(entry.values(key), entry.values(f"shuffled_{key}"), strict=True)
             gaps = [own - shuffled for own, shuffled in pairs]
             interval = _interval(gaps, _odds(study), comparisons)
-            verdict = "untested" if interval is None else "unclear"
-            if interval and abs(fmean(gaps)) > interval:
+            verdict = "untested" if interval is None or study.is_smoke else "unclear"
+            if verdict == "unclear" and interval and abs(fmean(gaps)) > interval:
                 verdict = "helps" if fmean(gaps) * METRICS[key].better > 0 else "hurts"
             row += [_cell(_odds(study), gaps, 4, comparisons), verdict]
         rows.append(row)

@@ -1,10 +1,9 @@
-"""Paired tests of each model against the best other one.
+"""Paired tests of each model against the best other one, and against chance.
 
 Splits are drawn from the same records, so they share rows and are no independent samples.
 """
 
 import math
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,18 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cier.metrics.catalogue import METRICS
+from cier.metrics.groups import without_each_group
+from cier.metrics.metric import Metric
 from cier.report.results import Entry, Result
 from cier.scoring import Scorer
 
 LEVEL = 0.05
-_USER_GROUPS = 20
 _ROUNDING = 1e-9
 
 
 class Spread(NamedTuple):
     standard_error: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
 
 
 def resampled_spread(differences: Sequence[float], test_to_training: float) -> Spread:
@@ -37,6 +36,18 @@ def jackknife_spread(differences: Sequence[float]) -> Spread:
     """For the differences that remain when each group of rows is left out in turn."""
     groups = len(differences)
     return Spread(math.sqrt((groups - 1) ** 2 / groups * variance(differences)), groups - 1)
+
+
+def seed_spread(values: Sequence[float]) -> Spread:
+    """Of the mean of one model's figures at several seeds."""
+    return Spread(math.sqrt(variance(values) / len(values)), len(values) - 1)
+
+
+def combined(spreads: Sequence[Spread]) -> Spread:
+    """Of a sum of independent errors, with Satterthwaite's degrees of freedom."""
+    if not (total := sum(error**2 for error, _ in spreads)):
+        return spreads[0]
+    return Spread(math.sqrt(total), 1 / sum((error**2 / total) ** 2 / n for error, n in spreads))
 
 
 def t_test(difference: float, spread: Spread, comparisons: int) -> tuple[float, float]:
@@ -52,7 +63,7 @@ def t_test(difference: float, spread: Spread, comparisons: int) -> tuple[float, 
 
 @dataclass(frozen=True)
 class Comparison:
-    key: str
+    metric: Metric
     entry: Entry
     rival: Entry
     splits: list[int]
@@ -64,7 +75,7 @@ class Comparison:
     def verdict(self) -> str:
         if self.p >= LEVEL:
             return "unclear"
-        return "better" if self.difference * METRICS[self.key].better > 0 else "worse"
+        return "better" if self.difference * self.metric.better > 0 else "worse"
 
 
 class Tester:
@@ -73,45 +84,75 @@ class Tester:
     def __init__(self) -> None:
         self._left_out = cache(_metrics_without_each_group)
 
-    def against_the_best_other(self, entries: Sequence[Entry], key: str) -> Iterator[Comparison]:
+    def against_the_best_other(
+        self, entries: Sequence[Entry], metric: Metric
+    ) -> Iterator[Comparison]:
         """On the splits that both have. The figures pick the rival, so all pairs are counted."""
-        entries = [entry for entry in entries if entry.values(key)]
+        entries = [entry for entry in entries if entry.values(metric.key)]
         for entry in entries:
-            paired = [
-                (other, splits, np.subtract(entry.values(key, splits), other.values(key, splits)))
+            leads = {
+                other: metric.better * fmean(gaps.values())
                 for other in entries
-                if other is not entry
-                and (splits := sorted({*entry.splits_with(key)} & {*other.splits_with(key)}))
-            ]
-            if not paired:
-                continue
-            rival, splits, gaps = min(paired, key=lambda each: METRICS[key].better * each[2].mean())
-            differences = gaps.tolist()
-            spread = self._spread(key, entry, rival, splits, differences)
-            # A gap that never varies, as a coarse metric's can by luck, gives nothing to test by.
-            if spread and (spread.standard_error > _ROUNDING or abs(gaps.mean()) < _ROUNDING):
-                p, margin = t_test(fmean(differences), spread, math.comb(len(entries), 2))
-                yield Comparison(key, entry, rival, splits, fmean(differences), margin, p)
+                if other is not entry and (gaps := _gaps(entry, other, metric.key))
+            }
+            if leads:
+                rival = min(leads, key=leads.__getitem__)
+                yield from self._compare(entry, rival, metric, math.comb(len(entries), 2))
 
-    def _spread(
-        self, key: str, entry: Entry, rival: Entry, splits: list[int], differences: list[float]
-    ) -> Spread | None:
-        own, other = entry.by_split[splits[0]], rival.by_split[splits[0]]
+    def against_chance(self, entries: Sequence[Entry], metric: Metric) -> Iterator[Comparison]:
+        """For a metric in which any constant output, such as that floor's, scores chance."""
+        others = [each for each in entries if each.model != "constant" and each.values(metric.key)]
+        for constant in [each for each in entries if each.model == "constant"][:1]:
+            for entry in others:
+                yield from self._compare(entry, constant, metric, len(others))
+
+    def _compare(
+        self, entry: Entry, rival: Entry, metric: Metric, comparisons: int
+    ) -> Iterator[Comparison]:
+        if not (gaps := _gaps(entry, rival, metric.key)):
+            return
+        difference, splits = fmean(gaps.values()), list(gaps)
         if len(splits) > 1:
-            ratio = own.figures["test_rows"] / own.figures["training_rows"]
-            return resampled_spread(differences, ratio)
-        pairs = list(zip(self._left_out(own), self._left_out(other), strict=True))
-        if len(pairs) < 2 or any(key not in metrics for pair in pairs for metrics in pair):
+            sizes = entry.first(splits[0]).figures
+            ratio = sizes["test_rows"] / sizes["training_rows"]
+            spread: Spread | None = resampled_spread(list(gaps.values()), ratio)
+        else:
+            spread = self._spread_on_one_split(entry, rival, metric.key, splits[0])
+        # A gap that never varies, as a coarse metric's can by luck, gives nothing to test by.
+        if spread and (spread.standard_error > _ROUNDING or abs(difference) < _ROUNDING):
+            p, margin = t_test(difference, spread, comparisons)
+            yield Comparison(metric, entry, rival, splits, difference, margin, p)
+
+    def _spread_on_one_split(
+        self, entry: Entry, rival: Entry, key: str, split: int
+    ) -> Spread | None:
+        """The chance in the test rows, plus that in each model's training if it has seeds."""
+        sides = [
+            np.array([self._jackknife(job, key) for job in each.measuring(key, split)], dtype=float)
+            for each in (entry, rival)
+        ]
+        differences = sides[0].mean(axis=0) - sides[1].mean(axis=0)
+        if len(differences) < 2 or np.isnan(differences).any():
             return None
-        return jackknife_spread([first[key] - second[key] for first, second in pairs])
+        by_seed = (each.values(key, split) for each in (entry, rival))
+        of_seeds = [seed_spread(values) for values in by_seed if len(values) > 1]
+        return combined([jackknife_spread(differences.tolist()), *of_seeds])
+
+    def _jackknife(self, result: Result, key: str) -> list[float | None]:
+        if key in result.further:
+            return result.further[key].without_each_group
+        return [metrics.get(key) for metrics in self._left_out(result)]
+
+
+def _gaps(entry: Entry, rival: Entry, key: str) -> dict[int, float]:
+    """By split, between the means over the seeds."""
+    return {
+        split: fmean(entry.values(key, split)) - fmean(rival.values(key, split))
+        for split in entry.splits_with(key)
+        if rival.values(key, split)
+    }
 
 
 def _metrics_without_each_group(result: Result) -> list[dict[str, float]]:
-    """A user's rows are alike, so they are left out together."""
     predictions = result.predictions()
-    users = predictions.table["user"]
-    groups = np.array([zlib.crc32(user.encode()) % _USER_GROUPS for user in users])
-    if len(set(groups)) < 2:
-        return []
-    scorer = Scorer(predictions)
-    return [scorer.metrics(np.flatnonzero(groups != group)) for group in np.unique(groups)]
+    return list(map(Scorer(predictions).metrics, without_each_group(predictions.table["user"])))

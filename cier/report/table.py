@@ -7,6 +7,7 @@ from typing import SupportsFloat
 import polars as pl
 
 RANKS_NOTE = "Best in bold, second best underlined."
+_EMPTY = "(empty)"
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,11 @@ class Cell:
     text: str
     numbers: Mapping[str, float]  # by what is added to the column's name
     rank: int | None = None  # 1 for the best, 2 for the second best
+
+
+def shown_output(explanation: str | None) -> str:
+    """A blank cell would look like a fault of the report."""
+    return explanation if explanation and explanation.strip() else _EMPTY
 
 
 def number(value: SupportsFloat, decimals: int = 2) -> Cell:
@@ -32,6 +38,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     name: str = "table"  # of its files
     brief: bool = True  # whether the terminal shows it
+
+    def heading(self, study: str) -> str:
+        """Its title without that of the study."""
+        return self.title.removesuffix(study).rstrip(": ")
 
     def cells(self) -> list[list[Cell]]:
         return [

@@ -7,6 +7,8 @@ from operator import call
 from typing import Any
 
 from cier.errors import UserError
+from cier.metrics.further import checked_names
+from cier.metrics.match import MATCH
 from cier.models import FLOORS, ablations, default_models, model_class, model_names, variant
 from cier.models.base import ModelConfig
 from cier.protocol import Protocol
@@ -26,7 +28,7 @@ class BasePlan:
     """What the user chooses for any kind of run."""
 
     preset: str
-    seed: int  # in the sentiment study, the first of several
+    seed: int  # the first, where there are several
     overrides: dict[str, Any]
 
     def parameters(self) -> dict[str, Any]:
@@ -40,17 +42,22 @@ class Plan(BasePlan):
     runtime: Runtime
     asked: list[str]
     configs: dict[str, ModelConfig]  # by name: the floors and the models asked for
+    seeds: list[int]
+    metrics: tuple[str, ...]  # asked for beside the usual ones
 
 
 def make_plan(
     models: Sequence[str],
     preset: str,
-    seed: int,
+    seed: int | Sequence[int],
     overrides: Mapping[str, Any],
     on_machine: OnMachine = call,
+    metrics: Sequence[str] = (),
 ) -> Plan:
     """A key is a shared setting, a setting of each model that has it, or `model.setting`."""
-    check_seed(seed)
+    seeds = [seed] if isinstance(seed, int) else list(dict.fromkeys(seed)) or [0]
+    for each in seeds:
+        check_seed(each)
     runtime = overridden(Runtime(), overrides)
     runtime, preset, reason = on_machine(partial(_for_this_machine, runtime, preset))
     asked = _expanded(name.strip().lower() for name in models) or default_models()
@@ -67,13 +74,15 @@ def make_plan(
 
     return Plan(
         preset,
-        seed,
+        seeds[0],
         dict(overrides),
         reason,
         overridden(PROTOCOLS[preset], overrides),
         runtime,
         asked,
         {name: overridden(config, settings(name), name) for name, config in configs.items()},
+        seeds,
+        tuple(name for name in checked_names(metrics) if name != MATCH.key),
     )
 
 

@@ -1,6 +1,6 @@
 """Failures that can be known before any job trains."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psutil
@@ -34,13 +34,13 @@ def refusals(configs: Mapping[str, BaseModel], runtime: Runtime | None) -> dict[
     return found
 
 
-def fetch_judges(protocol: Protocol) -> None:
+def fetch_judges(protocol: Protocol, metrics: Sequence[str] = ()) -> None:
     """The same for what every model is scored with. Raises if any of it cannot be had."""
     try:
         fetch_config(protocol.reference_tokenizer, None)
     except UserError:  # a tokenizer needs no model beside it
         load_tokenizer(protocol.reference_tokenizer)
-    for judge in judges_of(protocol):
+    for judge in judges_of(protocol, metrics):
         fetch_config(judge, None)
 
 

@@ -10,6 +10,13 @@ def names(*texts: str) -> list[str]:
     raise ValueError("Give at least one value.")
 
 
+def separated(*texts: str) -> list[str]:
+    """By commas alone, since a path may hold a space."""
+    if found := stripped(",".join(texts).split(",")):
+        return list(found)
+    raise ValueError("Give at least one value.")
+
+
 def numbers(*texts: str) -> list[int]:
     if not all(name.isdecimal() for name in names(*texts)):
         raise ValueError("Give a list of numbers, such as 1,2.")

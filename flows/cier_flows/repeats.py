@@ -29,7 +29,7 @@ def earlier_report(plan: Plan, datasets: Sequence[str], splits: Sequence[int]) -
     runs = list(tracker.search(f"tags.`cier.request` = '{_request(plan, list(sources))}'"))
     if not runs or refusals(plan.configs, None):
         return None
-    fetch_judges(plan.protocol)
+    fetch_judges(plan.protocol, plan.metrics)
     stored = (store_dataset(source, name, home("datasets")) for name, source in sources.items())
     orders = benchmark_orders(plan, [with_splits(data, plan, splits) for data in stored])
     if any(home("checkpoints", order.checkpoint_key).exists() for order in orders):

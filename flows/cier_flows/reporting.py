@@ -7,9 +7,9 @@ from prefect.cache_policies import NO_CACHE
 from cier.files import link_files
 from cier.report.build import PAGE, Report, build_report
 from cier.report.render import markdown
-from cier.report.results import Result
 from cier_flows.home import home
 from cier_flows.messages import announce
+from cier_flows.tracking.finished import Jobs, origin_of
 from cier_flows.tracking.flow_runs import Parent
 
 # In characters: what fits beside Prefect's side panel in a window of 1280 pixels.
@@ -17,8 +17,9 @@ _PREFECT_TABLE_WIDTH = 72
 
 
 @task(name="report", task_run_name="report", cache_policy=NO_CACHE)
-def publish(results: list[Result], failures: list[tuple[str, str]], parent: Parent) -> Report:
-    report, run = build_report(results, failures), parent.run
+def publish(jobs: Jobs, parent: Parent) -> Report:
+    run = parent.run
+    report = build_report(jobs.results, jobs.failures, [*jobs.origins, origin_of(run)])
     folder = home("reports", run.id)
     report.save(folder)
     link_files(folder, run.folder)

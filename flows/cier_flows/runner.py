@@ -25,7 +25,7 @@ from cier_flows.cluster import Cluster, open_cluster
 from cier_flows.home import home
 from cier_flows.messages import announce
 from cier_flows.reporting import publish
-from cier_flows.tracking.finished import mark_as_latest
+from cier_flows.tracking.finished import Jobs, mark_as_latest
 from cier_flows.tracking.flow_runs import Parent
 from cier_flows.tracking.job_run import JobRun
 from cier_flows.tracking.run import Run
@@ -96,7 +96,7 @@ class Runner:
 
     def report(self) -> Report:
         """Of the jobs that finished. If any failed, the report comes inside `JobsFailed`."""
-        report = publish(self.results, self._failures, self.parent)
+        report = publish(Jobs(self.results, self._failures, origins=[]), self.parent)
         if any(result.is_tested for result in self.results):
             mark_as_latest(self.parent.run)
         if self._failures:

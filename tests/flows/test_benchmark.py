@@ -69,12 +69,13 @@ def finished(folder, llm):
 
 def test_standard_output_is_json_with_every_metric(finished):
     results = json.loads(finished.stdout)
-    assert {tuple(each) for each in results} == {("dataset", "model", "split", "run_id", "metrics")}
+    fields = "dataset", "model", "split", "seed", "run_id", "metrics"
+    assert {tuple(each) for each in results} == {fields}
     assert [(each["dataset"], each["model"], each["split"]) for each in results] == [
         ("hotels", model, 1) for model in default_models()
     ]
     metrics = {each["model"]: each["metrics"] for each in results}
-    local = set(PREDICTION_METRICS) - {"coherence_llm", "coherence_human"}
+    local = set(PREDICTION_METRICS) - {"coherence_llm", "coherence_human", "bertscore"}
     # A model this small may name no feature at all.
     perhaps = {"invented_features"}
     for name in ("cier", "cier-plus", "nrt"):
@@ -106,7 +107,11 @@ def test_mlflow_has_a_parent_with_the_report_in_every_format(finished, folder):
 
     assert names() >= {"report.html", *(f"results.{end}" for end in ("json", "csv", "md", "tex"))}
     tables = ["1-data", "2-explanations", "3-examples", "4-ratings", "5-coherence", "6-ablations"]
-    files = {f"{table}.{end}" for table in [*tables, "tests", "cost"] for end in ("csv", "json")}
+    files = {
+        f"{table}.{end}"
+        for table in [*tables, "0-knowledge", "9-history", "cost"]
+        for end in ("csv", "json")
+    }
     assert names("tables/1-hotels") >= files
 
 
@@ -122,7 +127,7 @@ def test_children_share_their_parameter_and_metric_names(finished, folder):
         parameters = child.data.params
         assert parameters.items() >= {"model": result["model"], "seed": "3", "split": "1"}.items()
         assert len(parameters["data_fingerprint"]) == 64
-        if result["model"] not in ("biases", "item-sentence", "cier-m"):
+        if result["model"] not in ("biases", "constant", "item-sentence", "cier-m"):
             shared = {"engine": "deepspeed", "zero_stage": "2", "epochs": "2"}
             assert parameters.items() >= shared.items()
             assert {"train_loss", "validation_loss", "best_epoch"} <= set(child.data.metrics)
@@ -204,7 +209,7 @@ def test_a_job_named_alone_brings_the_floors(finished, folder, monkeypatch):
     run_id = by_model(finished)["nrt"]["run_id"]
     for name in (run_id, str(folder / ".cier" / "runs" / run_id / "model")):
         models = [result.model for result in jobs_of(Tracker(), [name]).results]
-        assert models == ["biases", "item-sentence", "nrt"]
+        assert models == ["biases", "constant", "item-sentence", "nrt"]
     with pytest.raises(UserError, match="MLflow has no run 'abc'"):
         jobs_of(Tracker(), ["abc"])
 
@@ -216,7 +221,7 @@ def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, c
     )
     assert json.loads((logged / "validation.json").read_text())["passed"]
 
-    main(["score", str(logged / "predictions.parquet"), "--coherence", "--json"])
+    main(["score", str(logged / "predictions.parquet"), "--coherence", "--metrics=match", "--json"])
     assert json.loads(capsys.readouterr().out) == pytest.approx(result["metrics"])
 
     table = pl.read_parquet(logged / "predictions.parquet")
@@ -243,7 +248,7 @@ def test_a_runs_id_finds_its_model_also_from_another_home(finished, folder, tmp_
             pytest.approx(row["predicted_rating"], abs=1e-4),
             row["explanation"],
         )
-    with pytest.raises(UserError, match="--model: biases, item-sentence"):
+    with pytest.raises(UserError, match="--model: biases, constant, item-sentence"):
         open_model(parent, "gpt")
 
 
@@ -343,7 +348,7 @@ def test_another_benchmark_runs_only_what_differs(cier, finished, folder, prefec
         client.delete_run(run.info.run_id)
         shutil.rmtree(folder / ".cier" / "runs" / run.info.run_id)  # as `mlflow gc` does
     rebuilt = by_model(cier("report", "--json", cwd=folder))
-    assert list(rebuilt) == ["biases", "item-sentence", "cier-m", "nrt", "cier"]
+    assert list(rebuilt) == ["biases", "constant", "item-sentence", "cier-m", "nrt", "cier"]
     assert rebuilt["cier"] == after["cier"]
     done = cier(*SMOKE, "hotels", "--models=cier", *options[:2], cwd=folder)
-    assert "3 of 3 jobs were finished by earlier runs" in done.stderr
+    assert "4 of 4 jobs were finished by earlier runs" in done.stderr

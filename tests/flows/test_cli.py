@@ -39,7 +39,7 @@ def test_score_matches_the_authors_log(shared_data, capsys):
     coherence = [round(metrics.pop(f"coherence_{key}"), 2) for key in ("bert", "chance", "lift")]
     assert coherence[:2] == [81.23, 80.66]
     assert metrics.pop("usr") == pytest.approx(100 * 2508 / 17923)
-    logged = metrics.keys() - keys_of("controls")
+    logged = metrics.keys() - keys_of("knowledge", "chance", "further")
     assert {key: round(metrics[key], 4) for key in logged} == {
         "rmse": 1.0463,
         "mae": 0.8334,

@@ -60,6 +60,16 @@ def read_only(folder, *arguments):
     return json.loads(done.stdout)
 
 
+def figures(markdown):
+    """Every table's title and rows, but for tests of significance, which smoke no longer has."""
+    tables = markdown.replace(" †", "").split("### ")[1:]
+    return [
+        [title, *(line for line in lines if line.startswith("|"))]
+        for title, *lines in map(str.splitlines, tables)
+        if not title.startswith(("Is the lead", "Every test"))
+    ]
+
+
 def assert_same_answers(given, expected):
     given, expected = ([each] if isinstance(each, dict) else each for each in (given, expected))
     assert given == [
@@ -74,9 +84,10 @@ def test_format_1_reports_the_same_figures_and_answers_the_same(released, answer
         assert_same_answers(answer(*query["arguments"], "--json", cwd=released), query["answer"])
     for run_id, expected in EXPECTED["reports"].items():
         shutil.rmtree(released / ".cier" / "reports", ignore_errors=True)
-        assert answer("report", run_id, "--json", cwd=released) == expected["results"]
+        results = answer("report", run_id, "--json", cwd=released)
+        assert [{k: v for k, v in r.items() if k != "seed"} for r in results] == expected["results"]
         [page] = released.glob(".cier/reports/*/results.md")
-        assert page.read_text() == expected["markdown"]
+        assert figures(page.read_text().partition("### Runs")[0]) == figures(expected["markdown"])
         if run_id == first:  # the others reused its jobs
             client, runs = mlflow_runs(released / ".cier")
             for run in runs[:4]:
@@ -127,7 +138,7 @@ def test_a_copy_and_a_move_are_whole_and_touch_nothing_outside(answer, prefect_s
     [result] = answer(*BENCHMARK, cwd=moved)
     assert result["metrics"]["coherence_human"] == 100
     client, runs = mlflow_runs(moved / ".cier")
-    assert result["run_id"] == runs[3].info.run_id  # it had nothing to do
+    assert result["run_id"] == runs[4].info.run_id  # it had nothing to do
     assert {"model", "predictions.parquet"} < {
         a.path for a in client.list_artifacts(result["run_id"])
     }

@@ -35,7 +35,9 @@ def prepare(
         name = None if fill_ratings is None else (fill_ratings or [DEFAULT_FILLER])[0]
         options["fill_ratings"] = make_filler(name, settings.preset, settings.overrides)
     with showing_progress(out.name) as listener:
-        prepared = library.prepare(source, out, seed=settings.seed, listener=listener, **options)
+        prepared = library.prepare(
+            source, out, seed=settings.only_seed, listener=listener, **options
+        )
     from cier_checks.validate import validate as run_checks
 
     if (validation := run_checks(prepared.dataset)).failures:

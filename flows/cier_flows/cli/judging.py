@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cier.display import say, show, showing_progress
 from cier.settings.typed import names
-from cier_flows.cli.options import Count, Json, Llm, Runs, option
+from cier_flows.cli.options import Count, Json, Llm, Metrics, Runs, option
 from cier_flows.cli.training import run_flow, set_up_quiet_prefect
 from cier_flows.home import home
 
@@ -16,6 +16,7 @@ def score(
     *,
     coherence: Annotated[bool, option("Also run the local judges.")] = False,
     no_calibrated: Annotated[bool, option("Of those, only the paper's.")] = False,
+    metrics: Metrics = None,
     html: Annotated[Path | None, option("Also write a page, with the coherence plot.")] = None,
     llm: Llm = Llm(),
     as_json: Json = False,
@@ -24,17 +25,18 @@ def score(
     from cier.report.file_score import score_file
 
     with showing_progress(file.name) as listener:
-        metrics, tables = score_file(
+        figures, tables = score_file(
             file,
             coherence=coherence,
             calibrated=not no_calibrated,
+            metrics=metrics or [],
             llm=llm.checked(),
             llm_replies=home("llm"),
             html=html,
             say=say,
             listener=listener,
         )
-    show(tables, metrics, as_json)
+    show(tables, figures, as_json)
 
 
 def export_sheets(

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter, Token, convert
 from cyclopts.validators import Number
 
+from cier.errors import UserError
 from cier.settings import Preset, typed
 
 if TYPE_CHECKING:
     from cier.coherence.llm_settings import LlmSettings
 
 _SET = "Replace one of the preset's settings, such as epochs=2. May be repeated."
+_SEED = "Seeds everything random. A benchmark averages several, such as 0,1,2. Default: 0."
+_METRICS = "match, bertscore, or a function of your own as FILE.py:NAME or MODULE:NAME."
 _COLUMNS = "The file's names for the user, item, rating and text, where they are not recognised."
 _SCALE = "The worst and the best rating. Default: 1,5."
 
@@ -37,6 +40,7 @@ Json = Annotated[bool, option("Print JSON only.", name="--json")]
 Runs = Annotated[str, option("MLflow run ids. Default: the latest benchmark.")]
 Source = Annotated[str, option("A file or URL of reviews, compressed or not.")]
 Datasets = Annotated[str, option("Dataset folders. Default: the built-in synthetic sample.")]
+Metrics = Annotated[list[str] | None, option(_METRICS, typed.separated)]
 Splits = Annotated[
     list[int] | None,
     option("Such as 1,2. Default: all; for smoke or a grid, the first.", typed.numbers),
@@ -48,7 +52,14 @@ Splits = Annotated[
 class Settings:
     preset: Annotated[Preset, option("auto is paper if a GPU can hold it."), AnyCase] = "auto"
     set: Annotated[list[Any] | None, option(_SET, typed.assignments, metavar="KEY=VALUE")] = None
-    seed: Annotated[int, option("Seeds everything random; the first, where there are several.")] = 0
+    seed: Annotated[list[int] | None, option(_SEED, typed.numbers)] = None
+
+    @property
+    def only_seed(self) -> int:
+        first, *others = self.seed or [0]
+        if others:
+            raise UserError("Give one --seed. Only benchmark and ablate average over several.")
+        return first
 
     @property
     def overrides(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from cier_flows.cli.options import (
     Datasets,
     Json,
     Llm,
+    Metrics,
     Reading,
     Runs,
     Source,
@@ -40,6 +41,7 @@ def benchmark(
     *datasets: Datasets,
     models: _Models = None,
     splits: Splits = None,
+    metrics: Metrics = None,
     training: Training = Training(),
     llm: Llm = Llm(),
     as_json: Json = False,
@@ -48,7 +50,8 @@ def benchmark(
     from cier.settings.plan import make_plan
 
     sources, judge = _checked(datasets), llm.checked()
-    plan = make_plan(models or [], *_planning(training))
+    seeds, metrics = training.seed or [0], metrics or []
+    plan = make_plan(models or [], **_planning(training, seeds), metrics=metrics)
     earlier = None
     if not (training.fresh or judge.enabled):
         from cier_flows.repeats import earlier_report
@@ -58,7 +61,8 @@ def benchmark(
         _print_report(earlier, as_json, plan.asked)
     else:
         asked = {"datasets": sources, "models": models or [], "splits": splits or []}
-        _run_and_print("benchmark", training, as_json, plan.asked, llm_judge=judge, **asked)
+        further: dict[str, Any] = {"seed": seeds, "metrics": metrics, "llm_judge": judge}
+        _run_and_print("benchmark", training, as_json, plan.asked, **asked, **further)
     if not as_json:
         say("To ask this run's model: cier recommend --user USER")
 
@@ -89,8 +93,8 @@ def grid(
     for key, listed in tried or []:
         values.setdefault(key, []).extend(filter(None, map(str.strip, listed.split(","))))
     asked = {"datasets": _checked(datasets), "splits": splits or [1]}
-    search = make_search(model, values, metric or "", *_planning(training))
-    asked |= {"model": model, "values": values, "metric": metric or ""}
+    search = make_search(model, values, metric or "", **_planning(training, training.only_seed))
+    asked |= {"model": model, "values": values, "metric": metric or "", "seed": search.plan.seed}
     _run_and_print("grid", training, as_json, [search.model], **asked)
 
 
@@ -114,9 +118,9 @@ def sentiment_cf(
         checked(Path(file_of(source)).expanduser())
     elif public_name(source) != source:
         os.environ[SECRET_URL], source = source, public_name(source)  # Prefect stores parameters
-    plan = make_study_plan(models or [], *_planning(training))
+    plan = make_study_plan(models or [], **_planning(training, training.only_seed))
     asked = {key: value for key, value in vars(reading).items() if value}
-    asked |= {"source": source, "models": models or []}
+    asked |= {"source": source, "models": models or [], "seed": plan.seed}
     _run_and_print("sentiment_cf", training, as_json, plan.asked, published=published, **asked)
 
 
@@ -125,11 +129,14 @@ def report(
     add: Annotated[
         list[str] | None, option("A row from anyone's predictions: NAME=FILE. Repeatable.")
     ] = None,
+    metrics: Metrics = None,
     llm: Llm = Llm(),
     as_json: Json = False,
 ) -> None:
     """Rebuild the tables and plots from finished runs."""
-    finished = run_flow("report", runs=list(runs), add=add or [], llm_judge=llm.checked())
+    finished = run_flow(
+        "report", runs=list(runs), add=add or [], metrics=metrics or [], llm_judge=llm.checked()
+    )
     _print_report(finished, as_json, [])
 
 
@@ -166,17 +173,17 @@ def _checked(datasets: Sequence[str]) -> list[str]:
     return list(datasets) or [SAMPLE_NAME]
 
 
-def _planning(training: Training) -> list[Any]:
-    """The arguments that every kind of plan ends with."""
-    arguments = [training.preset, training.seed, training.overrides]
+def _planning(training: Training, seed: int | list[int]) -> dict[str, Any]:
+    """The arguments that every kind of plan takes."""
+    arguments = {"preset": training.preset, "seed": seed, "overrides": training.overrides}
     if training.dask:
         set_up_quiet_prefect()
-        arguments.append(import_module("cier_flows.cluster").on_machine(training.dask))
+        arguments["on_machine"] = import_module("cier_flows.cluster").on_machine(training.dask)
     return arguments
 
 
 def _run_and_print(name: str, how: Training, as_json: bool, shown: list[str], **asked: Any) -> None:
-    asked |= {key: getattr(how, key) for key in ("preset", "seed", "overrides", "fresh", "dask")}
+    asked |= {key: getattr(how, key) for key in ("preset", "overrides", "fresh", "dask")}
     try:
         _print_report(run_flow(name, **asked), as_json, shown)
     except JobsFailed as error:
@@ -186,7 +193,7 @@ def _run_and_print(name: str, how: Training, as_json: bool, shown: list[str], **
 
 def _print_report(finished: "Report", as_json: bool, models: Sequence[str]) -> None:
     """JSON lists only `models`, if any are given."""
-    keys = ("dataset", "model", "split", "run_id", "metrics")
+    keys = ("dataset", "model", "split", "seed", "run_id", "metrics")
     results = [each for each in finished.results if not models or each.model in models]
     show(finished.brief_tables, [{k: getattr(each, k) for k in keys} for each in results], as_json)
     if not as_json:

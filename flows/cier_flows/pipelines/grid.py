@@ -12,6 +12,7 @@ from cier.report.build import Report
 from cier.report.grid import best_combination
 from cier.settings.grid import PAPER_GRID, make_search
 from cier_flows.cluster import on_machine
+from cier_flows.commands import command_line
 from cier_flows.messages import announce, for_the_form
 from cier_flows.pipelines import parameters as form
 from cier_flows.pipelines.preamble import open_benchmark
@@ -41,7 +42,9 @@ def grid(
     search = make_search(model, values, metric, preset, seed, overrides, on_machine(dask))
     plan, model, keys, candidates, metric = search
     kind = f"grid of {model}"
-    with open_benchmark(kind, plan, datasets, splits, fresh=fresh, dask=dask) as (runner, loaded):
+    command = partial(command_line, "grid", model=model, metric=metric, **{"try": values})
+    opened = open_benchmark(kind, plan, datasets, splits, fresh=fresh, dask=dask, command=command)
+    with opened as (runner, loaded):
         runner.parent.run.log_parameters({"grid": values or PAPER_GRID})
         # Every order is written now, so that its keys are those of the code that will run.
         rounds = []

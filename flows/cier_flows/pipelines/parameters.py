@@ -30,6 +30,11 @@ Preset = Annotated[
     ),
 ]
 Seed = Annotated[int, _described("Seeds the weights and everything random in training.")]
+Seeds = Annotated[int | list[int], _described("One seed, or several to run and average.")]
+Metrics = Annotated[
+    list[str],
+    _described("Besides the usual ones: bertscore, or your own as FILE.py:NAME or MODULE:NAME."),
+]
 Overrides = Annotated[
     dict[str, Any], _described('Settings that replace the preset\'s, such as {"epochs": 2}.')
 ]

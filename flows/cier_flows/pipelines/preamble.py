@@ -1,6 +1,6 @@
 """The tasks that come before any job: load each dataset, and run its checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from cier.errors import UserError
 from cier.files import write_json
 from cier.jobs.orders import StoredData, store_dataset, with_splits
 from cier.jobs.outcome import versions
+from cier.report.results import describe_seeds
 from cier.settings.plan import Plan
 from cier.settings.preflight import fetch_judges, refusals
 from cier_flows.home import home
@@ -34,19 +35,32 @@ def open_benchmark(
     *,
     fresh: bool,
     dask: str,
+    command: Callable[..., str],
 ) -> Iterator[tuple[Runner, list[StoredData]]]:
-    """Everything that can be known to fail, before any job trains."""
-    sources = name_sources(datasets or find_datasets(Path("data")) or [SAMPLE_NAME])
+    """Everything that can be known to fail, before any job trains.
+
+    `command` is `command_line`, with the name and the options that are the flow's own.
+    """
+    datasets = datasets or find_datasets(Path("data")) or [SAMPLE_NAME]
+    sources, seeds = name_sources(datasets), plan.seeds
+    typed = command(datasets, splits=splits, preset=plan.preset, seed=seeds, set=plan.overrides)
     announce(
         f"Running {', '.join(plan.configs)} on {', '.join(sources)}. Preset: {plan.preset} "
         f"({plan.preset_reason}). Device: {plan.runtime.device}, {plan.runtime.precision}."
     )
     with (
-        parent_run(kind, f"{', '.join(sources)} · {plan.preset} · seed {plan.seed}") as parent,
+        parent_run(
+            kind, f"{', '.join(sources)} · {plan.preset} · {describe_seeds(seeds)}", typed
+        ) as parent,
         open_runner(parent, plan.runtime, dask, fresh) as runner,
     ):
         shared = plan.parameters() | dict(plan.protocol) | plan.runtime.as_parameters() | versions()
-        asked = {"datasets": list(sources), "models": plan.asked}
+        asked = {
+            "datasets": list(sources),
+            "models": plan.asked,
+            "seeds": seeds,
+            "metrics": list(plan.metrics),
+        }
         parent.run.log_parameters(shared | asked)
         loaded = [
             with_splits(_load(source, name), plan, splits) for name, source in sources.items()
@@ -58,7 +72,7 @@ def open_benchmark(
         if refused.keys() >= set(plan.asked):
             raise UserError(refused[plan.asked[0]])
         runner.refuse(refused)
-        fetch_judges(plan.protocol)
+        fetch_judges(plan.protocol, plan.metrics)
         announce("A pretrained model is downloaded on its first use.")
         yield runner, loaded
 

@@ -20,6 +20,7 @@ from cier.sentiment.interactions import Interactions, StudyProtocol, interaction
 from cier.settings.preflight import refusals
 from cier.settings.study import make_study_plan
 from cier_flows.cluster import on_machine
+from cier_flows.commands import command_line
 from cier_flows.home import home
 from cier_flows.messages import announce, for_the_form
 from cier_flows.pipelines import parameters as form
@@ -56,8 +57,21 @@ def sentiment_cf(
     plan = make_study_plan(models, preset, seed, overrides, on_machine(dask))
     name = PurePosixPath(public_name(source)).name.partition(".")[0] or "reviews"
     announce(f"Running {', '.join(plan.rows)} on {name}. Preset: {plan.preset}.")
+    command = command_line(
+        "sentiment-cf",
+        [public_name(source)],
+        models=models,
+        published=published,
+        preset=plan.preset,
+        seed=seed,
+        set=overrides,
+        columns=columns,
+        scale=scale,
+        encoding=encoding,
+        min_core=min_core,
+    )
     with (
-        parent_run("sentiment-cf", f"{name} · {plan.preset} · seed {seed}") as parent,
+        parent_run("sentiment-cf", f"{name} · {plan.preset} · seed {seed}", command) as parent,
         open_runner(parent, plan.runtime, dask, fresh) as runner,
     ):
         reading = {"columns": columns, "scale": as_scale(scale), "encoding": encoding or None}

@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from mlflow.entities import ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from cier.data.dataset import TITLES
 from cier.data.predictions import PREDICTIONS
 from cier.errors import UserError
 from cier.files import RESULT
 from cier.models import FLOORS
-from cier.report.results import BESIDE, Result
+from cier.report.about import Origin
+from cier.report.results import REPORTED, Result
 from cier_flows.home import home
 from cier_flows.tracking import version_1
 from cier_flows.tracking.run import Run
@@ -21,12 +22,15 @@ from cier_flows.tracking.store import Tracker
 
 # Tags of a job: its number in its run, and a hash of its predictions.
 POSITION, PREDICTIONS_KEY = "position", "predictions"
+# Tags of a parent: the command that repeats it, and the version of cier that ran it.
+COMMAND, VERSION = "command", "version"
 _ASKED_AT = "asked_at"
 
 
 class Jobs(NamedTuple):
     results: list[Result]
     failures: list[tuple[str, str]]  # each unfinished job's name, and the cause
+    origins: list[Origin]
 
 
 def jobs_of(tracker: Tracker, names: Sequence[str]) -> Jobs:
@@ -35,25 +39,34 @@ def jobs_of(tracker: Tracker, names: Sequence[str]) -> Jobs:
     A job that is named alone brings its benchmark's floors for the same dataset and split.
     """
     found: dict[str, tuple[Run, Result | None]] = {}
+    origins: dict[Origin, None] = {}
     runs = [named_run(tracker, name) for name in names or [""]]
     for run in sorted(runs, key=lambda run: run.info.start_time):
-        if parent := run.tags.get(MLFLOW_PARENT_RUN_ID):
-            own, siblings = result_of(run), children(tracker, named_run(tracker, parent))
+        parent = named_run(tracker, run.tags.get(MLFLOW_PARENT_RUN_ID, run.id))
+        origins[origin_of(parent)] = None
+        if parent.id != run.id:
+            own, siblings = result_of(run), children(tracker, parent)
             jobs = [*(job for job in siblings if _is_floor_of(job[1], own)), (run, own)]
         elif not (jobs := children(tracker, run)):
             raise UserError(f"The run {run.id} has no jobs. Give a benchmark's id, or a job's.")
         found |= {job.id: (job, result) for job, result in jobs}
     for job, result in found.values():
         if result and result.is_tested:
-            for name in (*BESIDE, TITLES):
+            for name in REPORTED:
                 job.fetched(name)
             _require(job, PREDICTIONS)
     results = [result for _, result in found.values() if result]
     finished = {job.info.run_name for job, result in found.values() if result}
     failed = [job for job, _ in found.values() if job.info.run_name not in finished]
-    return Jobs(
-        results, [(job.info.run_name, job.tags.get("error", job.info.status)) for job in failed]
-    )
+    failures = [(job.info.run_name, job.tags.get("error", job.info.status)) for job in failed]
+    return Jobs(results, failures, list(origins))
+
+
+def origin_of(parent: Run) -> Origin:
+    began = datetime.fromtimestamp(parent.info.start_time / 1000, UTC)
+    version = parent.tags.get(VERSION) or parent.logged.data.params.get("version.cier", "0.1.0")
+    command = parent.tags.get(COMMAND, "Not recorded; see its parameters in MLflow")
+    return Origin(parent.id, f"{began:%Y-%m-%d %H:%M} UTC", version, command)
 
 
 def children(tracker: Tracker, parent: Run) -> list[tuple[Run, Result | None]]:

@@ -14,6 +14,7 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
+from cier import __version__
 from cier.files import remove_unfinished
 from cier.processes.liveness import Owner
 from cier.report.render import preformatted
@@ -21,7 +22,7 @@ from cier.report.table import Table
 from cier_flows import addresses
 from cier_flows.home import home, writable_home
 from cier_flows.messages import announce
-from cier_flows.tracking.finished import POSITION
+from cier_flows.tracking.finished import COMMAND, POSITION, VERSION
 from cier_flows.tracking.run import Run
 from cier_flows.tracking.store import Tracker
 
@@ -48,11 +49,12 @@ class Parent(NamedTuple):
 
 
 @contextmanager
-def parent_run(kind: str, subject: str) -> Iterator[Parent]:
+def parent_run(kind: str, subject: str, command: str = "") -> Iterator[Parent]:
     """The MLflow run of the flow run that this is called in. Each links to the other."""
     tracker, owner = Tracker(), Owner(home(), str(flow_run.id))
     close_dead_runs(tracker)
     tags = {"kind": kind, _FLOW_RUN_ID: owner.flow_run_id, "prefect_flow_run": str(flow_run.name)}
+    tags |= {COMMAND: command[:MAX_TAG_VAL_LENGTH], VERSION: __version__}
     with FileLock(writable_home("locks") / owner.flow_run_id, thread_local=False) as life:
         writable_home("running").joinpath(owner.flow_run_id).touch()
         tracker.patient.check = owner.check

@@ -8,7 +8,6 @@ from cier.files import UNFINISHED, link_files
 from cier.jobs.orders import Order
 from cier.jobs.outcome import Outcome, Stage, versions
 from cier.jobs.record import Record
-from cier.metrics.catalogue import PREDICTION_METRICS
 from cier.report.results import LABELS, Result
 from cier_flows.messages import announce
 from cier_flows.tracking.finished import PREDICTIONS_KEY, with_predictions
@@ -47,7 +46,7 @@ class JobRun(Record):
     def finish(self) -> Result:
         """A grid's figures of validation rows are kept apart from those of test rows."""
         result = self.save()
-        apart = PREDICTION_METRICS if result.is_candidate else []
+        apart = result.metrics if result.is_candidate else {}
         figures = result.figures.items()
         self._run.log_metrics({f"validation_{k}" if k in apart else k: v for k, v in figures})
         return result

@@ -80,7 +80,7 @@ def position_of(job: Run, benchmark: Run) -> tuple[int, ...]:
     if "model" not in own:
         return ()
     dataset, model = (asked[f"{key}s"].find(repr(own[key])) for key in ("dataset", "model"))
-    model = FLOORS.index(own["model"]) - len(FLOORS) if own["model"] in FLOORS else model
+    model = [*FLOORS].index(own["model"]) - len(FLOORS) if own["model"] in FLOORS else model
     return dataset, int(own["split"]), model, job.info.start_time
 
 

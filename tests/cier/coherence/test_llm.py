@@ -14,6 +14,7 @@ from cier.coherence.llm import PROMPT, LlmJudge, Sample
 from cier.coherence.llm_settings import LlmSettings
 from cier.errors import UserError
 from cier.progress import ignore
+from cier_flows.commands import command_line
 from tests.llm_server import completion, failure, scripted_server, token_bucket
 from tests.support import BIN
 
@@ -212,8 +213,9 @@ def test_another_servers_key_never_goes_to_openai(monkeypatch):
     local = LlmSettings(url="http://127.0.0.1:1/v1", rows=5, reasoning=True)
     assert (LlmSettings().key(), local.key()) == ("openais", "theirs")
     assert local.judge == "gpt-4o at 127.0.0.1:1"
-    options = "--llm-judge --llm-url=http://127.0.0.1:1/v1 --llm-rows=5 --llm-reasoning"
-    assert local.as_options() == options.split()
+    options = "--llm-judge --llm-url http://127.0.0.1:1/v1 --llm-rows 5 --llm-reasoning"
+    enabled = local.model_copy(update={"enabled": True})
+    assert command_line("report", [], **enabled.as_options()) == f"cier report {options}"
 
 
 def test_a_slow_reply_is_not_paid_for_again(server, tmp_path, monkeypatch):

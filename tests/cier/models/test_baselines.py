@@ -16,6 +16,7 @@ from cier.inference import predict
 from cier.layers.transformer import sinusoids
 from cier.models import model_class
 from cier.models.base import UNSEEN, Dimensions, Examples, Pairs
+from cier.models.constant import best_sentence
 from cier.models.erra import frequent_aspects
 from cier.scoring import score
 from cier.training.engines import open_engine
@@ -258,3 +259,9 @@ def test_peters_rate_is_quartered_at_each_setback_and_it_stops_at_the_fifth_in_t
         assert rate == 0.25**setbacks
         best, setbacks = min(best, loss), setbacks + (loss >= best)
     assert setbacks == 5
+
+
+def test_the_constant_floor_is_the_sentence_that_suits_most_rows():
+    rows = [("the pool was warm", "pool"), ("a warm pool", "pool"), ("the bed was soft", "bed")] * 3
+    rows += [("the pool was warm and the bed soft", "pool"), ("zebra " * 20, "zebra")]
+    assert best_sentence(*map(list, zip(*rows, strict=True))) == rows[-2][0]

@@ -23,9 +23,10 @@ from cier.models import PRESETS, model_class, model_names, variant
 from cier.models.base import Writer
 from cier.scoring import score
 from cier.training.fitting import examples
-from tests.support import inferred, make_job
+from tests.support import DEVICE, inferred, make_job
 
 NAMES = model_names()
+LEARNERS = [name for name in NAMES if name != "constant"]  # that floor ignores its rows
 FEATURES = ["room", "bed", "staff", "pool"]
 
 # Put over each model's smoke preset, where it has such a setting.
@@ -100,6 +101,7 @@ def test_it_has_every_preset(name):
     assert len({type(config) for config in presets.values()}) == 1
 
 
+@pytest.mark.parametrize("name", LEARNERS)
 def test_it_learns_planted_data(name, trained):
     metrics = score(read_predictions(trained(name)[1]))
     assert metrics.keys() & {"rmse", "fmr"}
@@ -179,7 +181,7 @@ def test_step_by_step_logits_equal_teacher_forced_ones(writer, trained, monkeypa
     _, state = model.start(rows.pairs, fed)
     stepped = [state.logits]
     for column in target.T[:-1]:
-        state.step(column.clamp(min=0))
+        state.step(column.clamp(min=0).to(DEVICE))
         stepped.append(state.logits)
     torch.testing.assert_close(torch.stack(stepped, 1)[real], forced.logits, atol=2e-4, rtol=1e-4)
 
@@ -203,6 +205,7 @@ def test_test_rows_change_no_prediction(name, job_of):
     assert_frame_equal(first, second, check_exact=True)
 
 
+@pytest.mark.parametrize("name", LEARNERS)
 def test_an_unseen_user_or_item_gets_a_sensible_answer(name, trained):
     saved = trained(name)[0]._trained
     ratings, explanations = saved.predict(["new", "new", "u0", "new"], ["i0", "i2", "new", "new"])

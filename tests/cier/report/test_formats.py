@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from cier.report.build import build_report
-from cier.report.render import escape_latex, latex, markdown, print_tables
+from cier.report.latex import Part, escape_latex, latex
+from cier.report.render import markdown, print_tables
 from cier.report.table import Cell, Table
 from tests.reports import predictions, result, tables
 
@@ -45,7 +46,8 @@ def test_a_narrow_terminal_breaks_no_figure(tmp_path):
 
 def test_latex():
     assert escape_latex("café 🙂 κ") == r"café \cierunicode{🙂} $\kappa$"
-    source = latex([Table("t", ["Model", "RMSE ↓"], [[TEXT, Cell("1.0 ± 0.1", {"": 1}, 1)]])])
+    table = Table("t", ["Model", "RMSE ↓"], [[TEXT, Cell("1.0 ± 0.1", {"": 1}, 1)]])
+    source = latex([Part("t", table)])
     row = source.split("\\midrule\n")[1].split("\n")[0]
     text, figure = re.split(r"(?<!\\)&", row)
     assert figure == r" \textbf{1.0 $\pm$ 0.1} \\"
@@ -74,7 +76,7 @@ def test_the_page_is_whole_in_itself_and_has_only_our_markup(saved):
     Reader().feed(page)
     assert not tags & {"script", "b", "link"}
     assert "&lt;img src=x&gt;" in page
-    assert len(sources) == 5  # lift, explanations, ratings, chance and cost
+    assert len(sources) == 6  # knowledge, explanations, ratings, chance, further and cost
     for source in sources:
         drawing = ElementTree.fromstring(
             b64decode(source.removeprefix("data:image/svg+xml;base64,"))

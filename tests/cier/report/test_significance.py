@@ -17,7 +17,7 @@ from tests.reports import column, predictions, result, tables
 
 def compare(results, key):
     [study] = studies(results)
-    tests = significance.Tester().against_the_best_other(study.entries, key)
+    tests = significance.Tester().against_the_best_other(study.entries, study.metrics[key])
     return {test.entry.model: test for test in tests}
 
 

@@ -99,7 +99,7 @@ def test_published_figures_stand_beside_ours_on_a_published_dataset_only(tmp_pat
     cells = column(ratings, "RMSE ↓")
     assert (cells["cier (published)"].text, cells["cier (published)"].rank) == ("0.797", None)
     assert cells["cier"].rank == 1
-    assert "Liu et al." in ratings.notes[-1]
+    assert "Liu et al." in ratings.notes[1]
     assert list(column(tables([result(tmp_path, "cier")])["4-ratings"], "RMSE ↓")) == ["cier"]
 
 
@@ -137,10 +137,25 @@ def test_precision_makes_two_rows_of_a_model_with_a_backbone(tmp_path):
 def test_the_first_table_shows_what_a_model_knows_of_its_rows(tmp_path):
     constant = predictions(1).with_columns(explanation=pl.first("reference"))
     shown = tables([result(tmp_path, "nrt", table=constant), result(tmp_path, "cier")])
-    assert next(iter(shown)) == "0-lift"
-    lift = column(shown["0-lift"], "ROUGE-L lift ↑")
+    assert next(iter(shown)) == "0-knowledge"
+    lift = column(shown["0-knowledge"], "ROUGE-L lift ↑")
     assert lift["nrt"].text == "0.00"
     assert lift["cier"].text.endswith("†")
-    assert "nrt writes one sentence for 100% of the rows." in shown["0-lift"].notes
+    assert "nrt writes one sentence for 100% of the rows." in shown["0-knowledge"].notes
     chance = column(shown["7-chance"], "ROUGE-L by chance")["nrt"]
     assert chance.text == column(shown["2-explanations"], "ROUGE-L ↑")["nrt"].text
+
+
+def test_a_lift_is_marked_only_where_it_is_clearly_above_chance(tmp_path):
+    table = predictions(1)
+    outputs = {
+        "constant": pl.first("reference"),
+        "nrt": pl.col("reference").shuffle(seed=0),
+        "cier": pl.col("explanation"),
+    }
+    results = [
+        result(tmp_path, model, table=table.with_columns(explanation=own))
+        for model, own in outputs.items()
+    ]
+    lifts = column(tables(results)["0-knowledge"], "ROUGE-L lift ↑")
+    assert [model for model, cell in lifts.items() if "*" in cell.text] == ["cier"]

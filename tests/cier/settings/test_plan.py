@@ -23,13 +23,13 @@ def test_the_floors_always_run_and_groups_expand():
     plan = make_plan(["nrt", "ablations", "cier"], "smoke", 0, {})
     ablations = ["m", "two-stage", "vanilla", "no-rs", "no-sr2we", "no-ra"]
     assert plan.asked == ["nrt", "cier", *(f"cier-{name}" for name in ablations)]
-    assert list(plan.configs) == ["biases", "item-sentence", *plan.asked]
+    assert list(plan.configs) == ["biases", "constant", "item-sentence", *plan.asked]
 
 
 def test_a_variant_takes_its_models_overrides_but_stays_what_it_is():
     overrides = {"cier-m.lora_rank": 9, "cier.lora_rank": 2, "smoothing_probability": 0.7}
     configs = make_plan(["cier", "cier-m", "cier-no-rs"], "smoke", 0, overrides).configs
-    chosen = [(each.lora_rank, each.smoothing_probability) for each in list(configs.values())[2:]]
+    chosen = [(each.lora_rank, each.smoothing_probability) for each in list(configs.values())[3:]]
     assert chosen == [(2, 0.7), (9, 0.7), (2, 0)]
 
 

@@ -120,7 +120,7 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     stages = [
         f"{stage} {model} · seed 0 · split {n} · hotels"
         for n in (1, 2)
-        for model in ("biases", "item-sentence", "nrt")
+        for model in ("biases", "constant", "item-sentence", "nrt")
         for stage in ("train", "infer", "score")
     ]
     tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])

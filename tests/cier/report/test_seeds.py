@@ -1,0 +1,56 @@
+from statistics import fmean, stdev
+
+import pytest
+from scipy import stats
+
+from cier.report.label_samples import label_samples
+from cier.report.significance import combined, seed_spread, t_test
+from tests.reports import column, predictions, result, tables
+
+
+def seeded(root, model, errors, split=1, **more):
+    return [
+        result(root, model, split, predictions(split, error), seed=seed, **more)
+        for seed, error in enumerate(errors)
+    ]
+
+
+def test_seeds_make_one_row_with_their_mean_and_spread(tmp_path):
+    cier = seeded(tmp_path, "cier", [0.2, 0.3, 0.5])
+    floors = seeded(tmp_path, "biases", [0.9, 0.9])
+    shown = tables([*floors, *cier, *seeded(tmp_path, "nrt", [0.6])])["4-ratings"]
+    cells, figures = column(shown, "RMSE ↓"), [each.figures["rmse"] for each in cier]
+    assert list(cells) == ["biases", "nrt", "cier"]
+    assert cells["cier"].numbers == pytest.approx({"": fmean(figures), " sd": stdev(figures)})
+    assert list(cells["biases"].numbers) == [""]
+    assert shown.notes[0].startswith("Test rows of split 1, seeds 0, 1, 2: mean ±")
+    assert "nrt has only seed 0." in shown.notes
+
+
+def test_a_split_with_more_seeds_counts_no_more(tmp_path):
+    results = [
+        result(tmp_path, "cier", split, figures={"rmse": rmse}, seed=seed)
+        for split, seed, rmse in ((1, 0, 1), (1, 1, 2), (2, 0, 4.5))
+    ]
+    assert column(tables(results)["4-ratings"], "RMSE ↓")["cier"].numbers[""] == 3
+
+
+def test_a_lead_that_depends_on_the_seed_is_unclear(tmp_path):
+    def verdict(errors):
+        results = [*seeded(tmp_path, "cier", errors), *seeded(tmp_path, "nrt", [0.7] * 3)]
+        return column(tables(results)["leads"], "Verdict")["4: RMSE"].text
+
+    assert verdict([0.49, 0.5, 0.51]) == "better"
+    assert verdict([0.1, 0.5, 0.9]) == "unclear"
+
+
+def test_with_no_chance_in_the_rows_it_is_welchs_test():
+    ones, others = [1.0, 1.4, 1.1], [2.0, 3.1, 1.7, 2.2]
+    spread = combined([seed_spread(ones), seed_spread(others)])
+    expected = stats.ttest_ind(ones, others, equal_var=False).pvalue
+    assert t_test(fmean(ones) - fmean(others), spread, 1)[0] == pytest.approx(expected)
+
+
+def test_more_seeds_ask_for_no_more_labels(tmp_path):
+    results = seeded(tmp_path, "cier", [0.2, 0.3], figures={"coherence_bert": 80})
+    assert [(each.seed, len(rows)) for each, rows in label_samples(results[::-1], 20)] == [(0, 20)]
