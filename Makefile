@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint pytest bench
+.PHONY: install demo test test-all test-gpu lint pytest bench
 
 install: .venv/.installed
 
@@ -34,6 +34,12 @@ pytest: install
 
 test-all: test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
+
+# The oracle, every model's contract, resuming and two ranks, on CUDA.
+test-gpu: install
+	TEST_DEVICE=cuda $(BIN)/pytest tests/cier/test_cuda.py tests/cier/training/test_resume.py \
+		tests/cier/training/test_ranks.py tests/cier/models/test_contract.py \
+		tests/cier/models/test_cier_against_oracle.py
 
 # Both sides get the allocator settings of the training process (cier/processes/worker.py).
 bench: install

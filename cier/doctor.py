@@ -34,7 +34,7 @@ def examine(home: Path) -> Iterator[Finding]:
     why = "has" if runtime.precision == "bf16" else "lacks"
     yield Finding("Precision", "ok", f"{runtime.precision}: the device {why} bf16 instructions")
     yield Finding("Preset", "ok", f"auto is {plan.preset}: {plan.preset_reason}")
-    yield _attempt("DeepSpeed", lambda: _zero_step(runtime))
+    yield _attempt("DeepSpeed", lambda: zero_step(runtime))
     needed = _pretrained(plan)
     for part in needed | _pretrained(make_plan([], "paper", 0, {})):
         finding = _attempt(f"Model {part[0]}", lambda: _reach(*part))  # noqa: B023
@@ -67,7 +67,7 @@ def _hardware(runtime: Runtime) -> str:
     return f"{', '.join(parts)}; PyTorch {torch.__version__}"
 
 
-def _zero_step(runtime: Runtime) -> str:
+def zero_step(runtime: Runtime) -> str:
     """A real step, since DeepSpeed can import and still fail to run."""
     from cier.models.base import Dimensions, Examples, Pairs
     from cier.models.svdpp import Svdpp, SvdppConfig

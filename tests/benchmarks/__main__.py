@@ -2,32 +2,28 @@
 
 import argparse
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 
 from cier.data.sample import SAMPLE_NAME
 from cier.data.sources import load_dataset, name_sources
 from cier.training.runtime import Runtime
-from tests.benchmarks import als, baselines, cier_model, commands, preparing, scoring
 from tests.benchmarks.options import Options
 from tests.benchmarks.random_backbone import write_backbone
 from tests.support import SMOLLM2
 
-_OF_CIER = (
-    cier_model.training,
-    cier_model.memory,
-    cier_model.inference,
-    cier_model.ranking,
-    cier_model.id_tables,
-)
-_OTHERS = (
-    baselines.baselines,
-    scoring.scoring,
-    scoring.judge,
-    commands.querying,
-    preparing.preparing,
-    als.als,
-)
-BENCHMARKS = {each.__name__: each for each in (commands.benchmark, *_OF_CIER, *_OTHERS)}
+_OF_CIER = ("training", "memory", "inference", "ranking", "id_tables")
+# Each with its module, which is imported only if it runs: some need Spark or MLflow.
+BENCHMARKS = {
+    "benchmark": "commands",
+    **dict.fromkeys(_OF_CIER, "cier_model"),
+    "baselines": "baselines",
+    "scoring": "scoring",
+    "judge": "scoring",
+    "querying": "commands",
+    "preparing": "preparing",
+    "als": "als",
+}
 _NEED_TRAINED_MODELS = {"inference", "ranking", "baselines", "judge", "querying"}
 
 
@@ -48,9 +44,7 @@ def main():
     add("--batches", type=int, default=4)
     add("--yelp-scales", type=int, nargs="+", default=[1, 10], help="10 needs 20 GB")
     options = parser.parse_args(namespace=Options())
-    names = options.names or [
-        each.__name__ for each in (_OF_CIER if options.shape else BENCHMARKS.values())
-    ]
+    names = options.names or list(_OF_CIER if options.shape else BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark named {min(unknown)}")
     [options.source] = name_sources([options.source]).values()
@@ -70,7 +64,7 @@ def main():
             names = dict.fromkeys(["benchmark", *names])
         options.trained = (options.trained or options.scratch / ".cier").resolve()
         for name in names:
-            options.apart(BENCHMARKS[name])
+            options.apart(resolve_name(f"tests.benchmarks.{BENCHMARKS[name]}:{name}"))
 
 
 if __name__ == "__main__":

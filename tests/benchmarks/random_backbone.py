@@ -4,7 +4,7 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from cier.backbone import prompt
-from cier.models import cier as cier_module
+from cier.models import adapted
 from tests import plain_cier
 from tests.support import write_sentencepiece
 
@@ -34,4 +34,4 @@ def use_random_weights(device):
         with torch.device(device):
             return AutoModelForCausalLM.from_config(LlamaConfig.from_pretrained(name), dtype=dtype)
 
-    cier_module.load_causal_model = plain_cier.load_causal_model = draw
+    adapted.load_causal_model = plain_cier.load_causal_model = draw

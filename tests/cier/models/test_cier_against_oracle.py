@@ -72,6 +72,21 @@ def test_greedy_text_while_rows_finish_at_different_steps(backbone):
     assert len({len(sentence) for sentence in assert_same_predictions(fast)}) >= 3
 
 
+def test_bf16_gradients_lose_no_more_than_the_plain_versions(backbones):
+    def gradient(model, loss_of):
+        rows = {name: torch.cat([column] * 8) for name, column in exact.encode(EXAMPLES).items()}
+        loss_of(
+            model(exact.training_batch(rows, 1, 2, torch.Generator().manual_seed(1)))
+        ).backward()
+        return torch.cat([each.flatten() for each in gradients(model)])
+
+    backbone = backbones["sentencepiece"]
+    exact, fast = (tiny_cier(backbone, dtype) for dtype in (torch.float32, torch.bfloat16))
+    plain = gradient(PlainCier(fast), lambda losses: losses[0])
+    ours, expected = gradient(fast, joint_loss), gradient(exact, joint_loss)
+    assert (ours - expected).norm() <= 1.25 * (plain - expected).norm() < 0.2 * expected.norm()
+
+
 def test_the_pretrained_backbone():
     fast = tiny_cier(SMOLLM2)
     assert_same_loss_and_gradients(fast, step=1)

@@ -15,10 +15,13 @@ from safetensors.torch import load_file
 from cier.training.runtime import Runtime
 from cier.training.saved import TrainedModel
 from tests.cier.training.two_ranks import CASES, job_of
+from tests.support import DEVICE
 
 
 @pytest.fixture(scope="module")
 def together(backbones, tmp_path_factory):
+    if DEVICE == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("each rank needs a GPU of its own")
     folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("two_ranks.py")
     environment = os.environ | {"PYTHONPATH": str(script.parents[3]), "OMP_NUM_THREADS": "1"}
     ranks = [

@@ -8,7 +8,7 @@ from cier.data.sample import synthetic_sample
 from cier.models import model_class
 from cier.training import ranks
 from cier.training.runtime import Runtime
-from tests.support import Interrupted, make_job, stopping_at, tiny_config
+from tests.support import DEVICE, Interrupted, make_job, stopping_at, tiny_config
 
 # 33 training rows: the last batch has one, so a rank gets none. Keywords and sentences differ in
 # length, so the ranks hold different numbers of target tokens.
@@ -47,9 +47,9 @@ def job_of(model, backbone, folder):
 
 
 def _as_rank(rank, backbone, folder):
-    ranks.join("cpu", folder / "rendezvous", rank, 2)
+    ranks.join(DEVICE, folder / "rendezvous", rank, 2)
     for name, (model, settings) in CASES.items():
-        runtime = Runtime(device="cpu", precision="fp32", checkpoint_seconds=0, **settings)
+        runtime = Runtime(device=DEVICE, precision="fp32", checkpoint_seconds=0, **settings)
         job = job_of(model, backbone, folder / f"{name} {rank}")
         job = replace(job, runtime=runtime, folder=folder / name)
         if name in ("stage 2", "stage 3"):
