@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cier.report.render import without_controls
-from cier.report.table import Cell, Table
+from cier.report.table import RANKS_NOTE, Cell, Table
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -28,7 +28,7 @@ _LATEX = str.maketrans(
 )
 _BEYOND_PDFLATEX = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ\u2013\u2014\u2018\u2019\u201c\u201d]+")
 # What stays legible on a page.
-_MOST_COLUMNS, _MOST_ROWS = 15, 54
+_MOST_CHARACTERS, _MOST_ROWS = 190, 54
 _BLANK = Cell("", {})
 
 
@@ -86,16 +86,6 @@ def _float(group: Sequence[Part], label: str) -> list[str]:
     caption = f"{subject}{'' if subject.endswith('?') else ':'} " * bool(subject) + ", ".join(names)
     tables = [part.table for part in group]
     columns, body = (_side_by_side if _fits_side_by_side(group) else _stacked)(tables, names)
-    notes = [
-        [f"Preset{settings}." for settings in part.study.split(", preset", 1)[1:]]
-        + part.table.notes
-        for part in group
-    ]
-    said = dict.fromkeys(
-        note if all(note in each for each in notes) else f"{name}: {note}"
-        for name, own in zip(names, notes, strict=True)
-        for note in own
-    )
     return [
         r"\begin{table*}\centering",
         rf"\caption{{{escape_latex(caption)}.}}\label{{tab:{label}}}",
@@ -104,10 +94,29 @@ def _float(group: Sequence[Part], label: str) -> list[str]:
         *body,
         r"\bottomrule",
         r"\end{tabular}\end{adjustbox}",
-        rf"\par\smallskip\parbox{{\textwidth}}{{\footnotesize {escape_latex(' '.join(said))}}}",
+        rf"\par\smallskip\parbox{{\textwidth}}{{\footnotesize {escape_latex(_notes(group, names))}}}",
         r"\end{table*}",
         "",
     ]
+
+
+def _notes(group: Sequence[Part], names: Sequence[str]) -> str:
+    """Each sentence once, with its dataset's name if it is not true of all."""
+    of_parts = []
+    for part in group:
+        settings = [f"Preset{rest}." for rest in part.study.split(", preset", 1)[1:]]
+        of_parts.append(re.split(r"(?<=\.) (?=[A-Z*†])", " ".join([*settings, *part.table.notes])))
+
+    def is_general(sentence: str) -> bool:
+        is_legend = sentence.startswith(("*", "†", RANKS_NOTE))
+        return is_legend or all(sentence in each for each in of_parts)
+
+    said = (
+        sentence if is_general(sentence) else f"{name}: {sentence}"
+        for name, sentences in zip(names, of_parts, strict=True)
+        for sentence in filter(None, sentences)
+    )
+    return " ".join(dict.fromkeys(said))
 
 
 def _fits_side_by_side(group: Sequence[Part]) -> bool:
@@ -116,8 +125,12 @@ def _fits_side_by_side(group: Sequence[Part]) -> bool:
         table.header[0] == "Model" and all(map(table.is_numeric, range(1, len(table.header))))
         for table in tables
     )
-    columns = sum(len(table.header) - 1 for table in tables)
-    return len(tables) > 1 and is_by_model and columns <= _MOST_COLUMNS
+    width = sum(
+        2 + max(len(table.header[n]), *(len(row[n].text) for row in table.cells()))
+        for table in tables
+        for n in range(1, len(table.header))
+    )
+    return len(tables) > 1 and is_by_model and width <= _MOST_CHARACTERS
 
 
 def _side_by_side(tables: Sequence[Table], names: Sequence[str]) -> tuple[str, list[str]]:
