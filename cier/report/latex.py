@@ -27,6 +27,7 @@ _LATEX = str.maketrans(
     }
 )
 _BEYOND_PDFLATEX = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ\u2013\u2014\u2018\u2019\u201c\u201d]+")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z*†])")
 # What stays legible on a page.
 _MOST_CHARACTERS, _MOST_ROWS = 190, 54
 _BLANK = Cell("", {})
@@ -84,7 +85,7 @@ def _float(group: Sequence[Part], label: str) -> list[str]:
     names = names if len(set(names)) == len(names) else [part.study for part in group]
     subject = _subject(group[0])
     caption = f"{subject}{'' if subject.endswith('?') else ':'} " * bool(subject) + ", ".join(names)
-    tables = [part.table for part in group]
+    tables, notes = [part.table for part in group], escape_latex(_notes(group, names))
     columns, body = (_side_by_side if _fits_side_by_side(group) else _stacked)(tables, names)
     return [
         r"\begin{table*}\centering",
@@ -94,7 +95,7 @@ def _float(group: Sequence[Part], label: str) -> list[str]:
         *body,
         r"\bottomrule",
         r"\end{tabular}\end{adjustbox}",
-        rf"\par\smallskip\parbox{{\textwidth}}{{\footnotesize {escape_latex(_notes(group, names))}}}",
+        rf"\par\smallskip\parbox{{\textwidth}}{{\footnotesize {notes}}}",
         r"\end{table*}",
         "",
     ]
@@ -105,7 +106,7 @@ def _notes(group: Sequence[Part], names: Sequence[str]) -> str:
     of_parts = []
     for part in group:
         settings = [f"Preset{rest}." for rest in part.study.split(", preset", 1)[1:]]
-        of_parts.append(re.split(r"(?<=\.) (?=[A-Z*†])", " ".join([*settings, *part.table.notes])))
+        of_parts.append(_SENTENCE_END.split(" ".join([*settings, *part.table.notes])))
 
     def is_general(sentence: str) -> bool:
         is_legend = sentence.startswith(("*", "†", RANKS_NOTE))

@@ -17,7 +17,7 @@ ORIGIN = Origin("1f" * 16, "2027-01-06 10:00 UTC", "9.9", "cier benchmark 'a\n\\
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     root = tmp_path_factory.mktemp("report")
-    models = {"hotels": ["biases", "cier"], "films & 5%": ["biases", "nrt", "cier"]}
+    models = {"hotels": ["biases", "cier"], "films & 5%": ["biases", "nrt", "cier"], "x": ["cier"]}
     results = [
         result(root, model, 1, predictions(1, seed=model), (), data, data_fingerprint=data, seed=3)
         for data, own in models.items()
@@ -49,7 +49,7 @@ def test_latex_has_labels_short_captions_and_the_datasets_together(saved):
     assert r" & \multicolumn{2}{c}{hotels} & \multicolumn{2}{c}{films \& 5\%}" in ratings
     assert re.search(r"^nrt &  &  & \S*0\.", ratings, re.M)
     texts = source.partition(r"\label{tab:explanations}")[2].partition(r"\bottomrule")[0]
-    assert len(re.findall("^cier &", texts, re.M)) == 2
+    assert len(re.findall("^cier &", texts, re.M)) == 3
     assert not re.search(r"^\\input", source, re.M)
 
 
