@@ -140,7 +140,7 @@ class Job(BaseJob):
         return [
             code_key("cier.jobs.judging", without=["cier.data.dataset"]),
             [pretrained_key(name) for name in judges_of(self.protocol, self.metrics)],
-            [each.code for each in own_metrics(self.metrics)],
+            [[each.code, each.metric] for each in own_metrics(self.metrics)],
             [part_keys(self.dataset, self.split, p)["train"] for p in (self.protocol, uncapped)],
         ]
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,13 +70,14 @@ def code_key(*modules: str, without: Collection[str] = ()) -> str:
     skipped = {path for name in (*_PLUMBING, *without) for path in _our_file(name)}
     found: dict[Path, str] = {}
     waiting = [path for module in modules for path in _files_of(module)]
+    roots = {path.parent for path in waiting if _SOURCE not in path.parents}
     while waiting:
         if (path := waiting.pop()) not in found and path not in skipped:
             found[path], _, imported = _parsed(path.read_bytes())
             waiting += (file for name in imported for file in _our_file(name))
             if _SOURCE not in path.parents:
-                siblings = (path.with_name(f"{name}.py") for name in imported if name)
-                waiting += filter(Path.is_file, siblings)
+                near = product({path.parent, *roots}, imported)
+                waiting += (file for folder, name in near for file in _file_in(folder, name))
     return digest(sorted(found.values()))
 
 
@@ -96,10 +98,13 @@ def _files_of(module: str) -> Iterable[Path]:
 
 
 def _our_file(module: str) -> Iterator[Path]:
-    package, *parts = module.split(".")
-    if package == "cier":
-        path = _SOURCE.joinpath(*parts)
-        yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
+    if module.partition(".")[0] == "cier":
+        yield from _file_in(_SOURCE.parent, module)
+
+
+def _file_in(folder: Path, module: str) -> Iterator[Path]:
+    path = folder.joinpath(*module.split("."))
+    return filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
 
 
 class _Code(NamedTuple):
@@ -118,8 +123,9 @@ def _parsed(source: bytes) -> _Code:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imported += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            imported += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.ImportFrom):
+            within = [node.module] if node.module else []
+            imported += [*within, *(".".join([*within, alias.name]) for alias in node.names)]
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             node.body = node.body[ast.get_docstring(node) is not None :]
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))

@@ -21,7 +21,8 @@ CHANCE = {
     for each in CONTROLLED
 }
 LIFT = {
-    each.key: Metric(f"{each.key}_lift", f"{each.name} lift", "knowledge") for each in CONTROLLED
+    each.key: Metric(f"{each.key}_lift", f"{each.name} lift", "knowledge", chance=0)
+    for each in CONTROLLED
 }
 
 

@@ -58,11 +58,19 @@ def own_metrics(names: Iterable[str]) -> list[own.OwnMetric]:
 
 
 def measure(
-    predictions: Predictions, names: Iterable[str], device: str, listener: Listener
+    predictions: Predictions,
+    names: Iterable[str],
+    device: str,
+    listener: Listener,
+    *,
+    for_tests: bool = True,
 ) -> dict[str, Measured]:
-    """Those of the named metrics that the table has the columns for."""
+    """Those of the named metrics that the table has the columns for.
+
+    Only tests of significance need the jackknife, and the table's `user`.
+    """
     table, found = predictions.table, []
-    subsets = without_each_group(table["user"].fill_null("")) if "user" in table else []
+    subsets = without_each_group(table["user"]) if for_tests else []
     if BERTSCORE.key in names and "explanation" in table and "reference" in table:
 
         def of_rows(rows: pl.DataFrame) -> Column:

@@ -20,6 +20,7 @@ MATCH = Metric(
     "match",
     "Match",
     "knowledge",
+    chance=50,
     meaning="Pairs of rows whose explanations differ in meaning as their reviews do; chance is 50",
 )
 # Absent where no two rows share one.
@@ -29,6 +30,7 @@ WITHIN = {
         f"Same {column}",
         "knowledge",
         always_defined=False,
+        chance=50,
         meaning=f"Match in the pairs of rows with one {column}, which shows what is {shows}",
     )
     for column, shows in {"item": "personal", "user": "of the item"}.items()
@@ -58,6 +60,12 @@ def sentence_vectors(table: pl.DataFrame, encoder: "SentenceEncoder") -> pl.Seri
     return pl.Series(VECTORS, [packed.get(row) for row in range(len(table))], pl.Binary)
 
 
+def _pairs_sharing(ids: pl.Series) -> tuple[Column, ...]:
+    """A blank ID becomes NaN, which equals no other."""
+    numbers = ids.replace("", None).rank("dense").to_numpy()
+    return np.nonzero(np.triu(np.equal.outer(numbers, numbers), 1))
+
+
 class PairMatches:
     """How each pair of rows came out, so that any subset of the rows is scored quickly."""
 
@@ -70,10 +78,10 @@ class PairMatches:
         gains = gains.diagonal()[:, None] - gains
         margins = gains + gains.T
         self._outcomes = (margins > _TIE).view(np.int8) - (margins < -_TIE).view(np.int8)
-        owners = {column: table[column].rank("dense") for column in WITHIN if column in table}
         self._pairs = {
-            WITHIN[column].key: np.triu(np.equal.outer(own, own), 1).nonzero()
-            for column, own in ((column, ranks.to_numpy()) for column, ranks in owners.items())
+            metric.key: _pairs_sharing(table[column])
+            for column, metric in WITHIN.items()
+            if column in table
         }
 
     def metrics(self, rows: Column) -> dict[str, float]:

@@ -26,6 +26,7 @@ class Metric(NamedTuple):
     # False if one setting of a model can have it and another not, so that a grid cannot rank by it.
     always_defined: bool = True
     meaning: str = ""  # for a report's list of terms
+    chance: float | None = None  # what outputs that ignore their rows get, if that is fixed
 
     @property
     def label(self) -> str:

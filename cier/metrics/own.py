@@ -73,7 +73,8 @@ class OwnMetric:
             raise UserError(f"The metric {key} failed. {user_code.described(error)}") from error
         try:
             values = np.asarray(given, dtype=float)
-            is_valid = values.shape in ((), (len(table),)) and not np.isinf(values).any()
+            fits = values.shape in ((), (len(table),))
+            is_valid = given is not None and fits and not np.isinf(values).any()
         except (TypeError, ValueError):
             is_valid = False
         if not is_valid:

@@ -23,7 +23,7 @@ from cier.report.layouts import layouts
 from cier.report.notes import SMOKE_NOTE
 from cier.report.paper_tables import paper_tables
 from cier.report.render import markdown
-from cier.report.results import Result, Study, studies
+from cier.report.results import Result, Study, studies, with_latest_metrics
 from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
 from cier.report.table import Table
 
@@ -108,7 +108,7 @@ def build_report(
         plots = {"2-recommenders": dot_plot(study.entries, plotted)}
         sections.append(Section(study.title, _noted(sentiment_tables(study), study), plots))
     about = list(about_tables(origins, [*benchmarks, *of_sentiment]))
-    return Report([*tested, *sentiment], sections, about)
+    return Report([*with_latest_metrics(tested)[0], *sentiment], sections, about)
 
 
 def page(sections: Sequence[Section]) -> str:

@@ -88,7 +88,10 @@ def _with_asked(
             raise UserError(f"{name} needs {' and '.join(absent)}, which {file} lacks.")
     if MATCH.key in asked:
         predictions = scoring.with_vectors(predictions, MATCH_ENCODER, device)
-    return predictions, further.measure(predictions, asked, device, listener)
+    measured = further.measure(predictions, asked, device, listener, for_tests=False)
+    if empty := needs.keys() - measured.keys() - {MATCH.key}:
+        raise UserError(f"The metric {min(empty)} gave a number for no row of {file}.")
+    return predictions, measured
 
 
 def _write_page(path: Path, name: str, predictions: Predictions, tables: list[Table]) -> None:

@@ -106,7 +106,8 @@ def _notes(group: Sequence[Part], names: Sequence[str]) -> str:
     of_parts = []
     for part in group:
         settings = [f"Preset{rest}." for rest in part.study.split(", preset", 1)[1:]]
-        of_parts.append(_SENTENCE_END.split(" ".join([*settings, *part.table.notes])))
+        notes = map(_SENTENCE_END.split, [*settings, *part.table.notes])
+        of_parts.append([sentence for note in notes for sentence in note])
 
     def is_general(sentence: str) -> bool:
         is_legend = sentence.startswith(("*", "†", RANKS_NOTE))
@@ -115,7 +116,7 @@ def _notes(group: Sequence[Part], names: Sequence[str]) -> str:
     said = (
         sentence if is_general(sentence) else f"{name}: {sentence}"
         for name, sentences in zip(names, of_parts, strict=True)
-        for sentence in filter(None, sentences)
+        for sentence in sentences
     )
     return " ".join(dict.fromkeys(said))
 

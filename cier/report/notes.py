@@ -50,6 +50,10 @@ def layout_notes(study: Study, layout: Layout) -> Iterator[str]:
     for entry in layout.entries:
         if entry.seeds and entry.seeds != study.seeds:
             yield f"{entry.label} has only {describe_seeds(entry.seeds)}."
+        for split in entry.splits:
+            seeds = [each.seed or 0 for each in entry.results if each.split == split]
+            if len(seeds) < len(entry.seeds):
+                yield f"{entry.label} has only {describe_seeds(seeds)} on split {split}."
     for metric in layout.metrics:
         if metric.key in study.redefined:
             yield f"{metric.name} is left out where an earlier version of its code measured it."

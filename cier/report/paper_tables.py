@@ -8,10 +8,10 @@ from cier.metrics.metric import Metric
 from cier.report.coherence_tables import coherence_tables
 from cier.report.examples import Example, examples_table
 from cier.report.history_table import history_table
-from cier.report.layouts import KNOWLEDGE, Layout, layouts
+from cier.report.layouts import Layout, layouts
 from cier.report.notes import PUBLISHED_NOTE, layout_notes, rows_note
 from cier.report.published import SIZES, Published, published_for
-from cier.report.results import Entry, Study, describe_splits
+from cier.report.results import Entry, Study, describe_seeds, describe_splits
 from cier.report.significance import Comparison, Tester
 from cier.report.significance_tables import Tested, significance_tables
 from cier.report.table import RANKS_NOTE, Cell, Table
@@ -21,24 +21,21 @@ def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
     sizes = tuple(n for name in SIZES if (n := study.parameter(f"data.{name}")))
     published, tester = published_for(sizes), Tester()
     tables = [_dataset_table(study, sizes, published)] if sizes else []
-    against_best: list[Tested] = []
-    against_chance: list[Tested] = []
+    tested: list[Tested] = []
     for layout in layouts(study):
         leads: list[Comparison] = []
         lifts: list[Comparison] = []
         for metric in layout.metrics:
             if metric.better and not study.is_smoke:
                 leads += tester.against_the_best_other(layout.rivals, metric)
-                if layout.subject == KNOWLEDGE:
-                    lifts += tester.against_chance(layout.rivals, metric)
+                lifts += tester.against_chance(layout.rivals, metric)
         tables.append(_metrics_table(study, layout, leads, lifts, published))
-        against_best += [(layout.number, test) for test in leads]
-        against_chance += [(layout.number, test) for test in lifts]
+        tested += [(layout, test) for test in (*leads, *lifts)]
     if drawn:
         tables.append(examples_table(study, drawn))
     tables += [*coherence_tables(study.title, study.judged, brief=False), *history_table(study)]
     tables.sort(key=lambda table: table.name[0])
-    return [*tables, *significance_tables(study, against_best, against_chance), _cost_table(study)]
+    return [*tables, *significance_tables(study, tested), _cost_table(study)]
 
 
 def _dataset_table(study: Study, sizes: tuple[int, ...], published: Published | None) -> Table:
@@ -55,6 +52,8 @@ def _figure(entry: Entry, metric: Metric, rank: int | None = None, sign: str = "
         return ""
     if (splits := entry.splits_with(metric.key)) != entry.splits:
         sign += f" ({describe_splits(splits)})"
+    if (seeds := entry.seeds_with(metric.key)) != entry.seeds:
+        sign += f" ({describe_seeds(seeds)})"
     numbers = {"": entry.mean(metric.key)} | ({" sd": stdev(values)} if len(values) > 1 else {})
     return Cell(" ± ".join(map(metric.show, numbers.values())) + sign, numbers, rank)
 

@@ -8,6 +8,7 @@ from cier import scoring
 from cier.data.predictions import VERDICTS
 from cier.files import link_files, staged
 from cier.metrics import further
+from cier.metrics.bertscore import BERTSCORE
 from cier.metrics.match import MATCH, VECTORS
 from cier.progress import Listener
 from cier.protocol import MATCH_ENCODER
@@ -29,6 +30,8 @@ def with_metrics(
             verdicts = [*result.columns([VERDICTS]), predictions.table[VECTORS]]
             with staged(folder / VERDICTS) as temporary:
                 predictions.table.select(verdicts).write_parquet(temporary)
+    if BERTSCORE.key in result.further:  # it is slow, and its code is not the user's to change
+        names = [name for name in names if name != BERTSCORE.key]
     measured = further.measure(predictions, names, device, listener)
     further.write_further(result.further | measured, folder)
     figures |= {key: each.value for key, each in measured.items()}

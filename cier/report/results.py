@@ -185,6 +185,9 @@ class Entry:
     def splits_with(self, key: str) -> list[int]:
         return sorted({result.split for result in self.measuring(key)})
 
+    def seeds_with(self, key: str) -> list[int]:
+        return sorted({result.seed for result in self.measuring(key) if result.seed is not None})
+
     def mean(self, key: str) -> float:
         """Each split counts alike, however many seeds it has."""
         return fmean(fmean(self.values(key, split)) for split in self.splits_with(key))
@@ -265,13 +268,13 @@ def studies(results: Iterable[Result]) -> list[Study]:
             other[0].conditions for other in groups.values() if other[0].dataset == own[0].dataset
         ]
         apart = _differences(own[0].conditions, namesakes, SCORING_CONDITIONS)
-        own, redefined = _with_latest_metrics(own)
+        own, redefined = with_latest_metrics(own)
         title = title_of(own) + (f" ({apart})" if apart else "")
         found.append(Study(title, _entries(own), redefined))
     return found
 
 
-def _with_latest_metrics(results: list[Result]) -> tuple[list[Result], frozenset[str]]:
+def with_latest_metrics(results: list[Result]) -> tuple[list[Result], frozenset[str]]:
     """A user's metric is another one after an edit, so its earlier figures are dropped."""
     latest = {key: each.code for result in results for key, each in result.further.items()}
     stale = [{k for k, each in r.further.items() if each.code != latest[k]} for r in results]

@@ -65,7 +65,7 @@ def t_test(difference: float, spread: Spread, comparisons: int) -> tuple[float, 
 class Comparison:
     metric: Metric
     entry: Entry
-    rival: Entry
+    rival: Entry | None  # None for chance
     splits: list[int]
     difference: float  # the entry's figure minus the rival's
     margin: float
@@ -93,23 +93,22 @@ class Tester:
             leads = {
                 other: metric.better * fmean(gaps.values())
                 for other in entries
-                if other is not entry and (gaps := _gaps(entry, other, metric.key))
+                if other is not entry and (gaps := _gaps(entry, other, metric))
             }
             if leads:
                 rival = min(leads, key=leads.__getitem__)
                 yield from self._compare(entry, rival, metric, math.comb(len(entries), 2))
 
     def against_chance(self, entries: Sequence[Entry], metric: Metric) -> Iterator[Comparison]:
-        """For a metric in which any constant output, such as that floor's, scores chance."""
-        others = [each for each in entries if each.model != "constant" and each.values(metric.key)]
-        for constant in [each for each in entries if each.model == "constant"][:1]:
-            for entry in others:
-                yield from self._compare(entry, constant, metric, len(others))
+        if metric.chance is not None:
+            tested = [e for e in entries if e.model != "constant" and e.values(metric.key)]
+            for entry in tested:
+                yield from self._compare(entry, None, metric, len(tested))
 
     def _compare(
-        self, entry: Entry, rival: Entry, metric: Metric, comparisons: int
+        self, entry: Entry, rival: Entry | None, metric: Metric, comparisons: int
     ) -> Iterator[Comparison]:
-        if not (gaps := _gaps(entry, rival, metric.key)):
+        if not (gaps := _gaps(entry, rival, metric)):
             return
         difference, splits = fmean(gaps.values()), list(gaps)
         if len(splits) > 1:
@@ -124,17 +123,18 @@ class Tester:
             yield Comparison(metric, entry, rival, splits, difference, margin, p)
 
     def _spread_on_one_split(
-        self, entry: Entry, rival: Entry, key: str, split: int
+        self, entry: Entry, rival: Entry | None, key: str, split: int
     ) -> Spread | None:
         """The chance in the test rows, plus that in each model's training if it has seeds."""
+        compared = [entry, rival] if rival else [entry]
         sides = [
             np.array([self._jackknife(job, key) for job in each.measuring(key, split)], dtype=float)
-            for each in (entry, rival)
+            for each in compared
         ]
-        differences = sides[0].mean(axis=0) - sides[1].mean(axis=0)
+        differences = sides[0].mean(axis=0) - (sides[1].mean(axis=0) if rival else 0)
         if len(differences) < 2 or np.isnan(differences).any():
             return None
-        by_seed = (each.values(key, split) for each in (entry, rival))
+        by_seed = (each.values(key, split) for each in compared)
         of_seeds = [seed_spread(values) for values in by_seed if len(values) > 1]
         return combined([jackknife_spread(differences.tolist()), *of_seeds])
 
@@ -144,13 +144,13 @@ class Tester:
         return [metrics.get(key) for metrics in self._left_out(result)]
 
 
-def _gaps(entry: Entry, rival: Entry, key: str) -> dict[int, float]:
+def _gaps(entry: Entry, rival: Entry | None, metric: Metric) -> dict[int, float]:
     """By split, between the means over the seeds."""
-    return {
-        split: fmean(entry.values(key, split)) - fmean(rival.values(key, split))
-        for split in entry.splits_with(key)
-        if rival.values(key, split)
-    }
+    gaps = {}
+    for split in entry.splits_with(metric.key):
+        if theirs := rival.values(metric.key, split) if rival else [metric.chance or 0]:
+            gaps[split] = fmean(entry.values(metric.key, split)) - fmean(theirs)
+    return gaps
 
 
 def _metrics_without_each_group(result: Result) -> list[dict[str, float]]:

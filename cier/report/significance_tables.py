@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 
+from cier.report.layouts import Layout
 from cier.report.results import Study
 from cier.report.significance import LEVEL, Comparison
 from cier.report.table import Cell, Table
 
 _HEADER = ["Table", "Model", "Best other", "Difference", "p", "Verdict"]
 
-# A test, with the number of the table that it belongs to.
-Tested = tuple[int, Comparison]
+
+Tested = tuple[Layout, Comparison]
 
 
-def significance_tables(
-    study: Study, against_best: list[Tested], against_chance: list[Tested]
-) -> Iterator[Table]:
+def significance_tables(study: Study, tested: list[Tested]) -> Iterator[Table]:
     """Each column's leader against the runner-up, and then every test."""
-    tested = against_best + against_chance
     notes = [
         f"Differences with {1 - LEVEL:.0%} intervals. Intervals and p-values are corrected for all "
         "pairs of models in the column (Bonferroni)."
@@ -32,19 +30,17 @@ def significance_tables(
                 else ", blind to the chance in training."
             )
         )
-    if leads := [(n, test) for n, test in against_best if test.difference * test.metric.better > 0]:
+    if leads := [(at, t) for at, t in tested if t.rival and t.difference * t.metric.better > 0]:
         rows = [_row(study, *each) for each in leads]
         yield Table(f"Is the lead significant? {study.title}", _HEADER, rows, notes, "leads")
+    if any(test.rival is None for _, test in tested):
+        notes = [*notes, "Against chance, the correction is for the number of models."]
     if tested:
-        rows = [_row(study, *each) for each in against_best]
-        rows += [_row(study, *each, against="chance") for each in against_chance]
-        notes = notes + ["Against chance, the correction is for the number of models."] * bool(
-            against_chance
-        )
+        rows = [_row(study, *each) for each in tested]
         yield Table(f"Every test: {study.title}", _HEADER, rows, notes, "tests", brief=False)
 
 
-def _row(study: Study, number: int, test: Comparison, against: str = "") -> list[str | Cell]:
+def _row(study: Study, layout: Layout, test: Comparison) -> list[str | Cell]:
     numbers = {
         "": test.difference,
         " low": test.difference - test.margin,
@@ -52,9 +48,9 @@ def _row(study: Study, number: int, test: Comparison, against: str = "") -> list
     }
     shown = "{} ({}, {})".format(*(test.metric.show(value, "+") for value in numbers.values()))
     return [
-        f"{number}: {test.metric.name}",
+        f"{layout.subject.split()[0]}: {test.metric.name}",
         study.name_of(test.entry),
-        against or test.rival.label,
+        test.rival.label if test.rival else "chance",
         Cell(shown, numbers),
         Cell("< 0.001" if test.p < 0.001 else f"{test.p:.3f}", {"": test.p}),
         test.verdict,

@@ -11,6 +11,7 @@ from cier.errors import UserError
 from cier.metrics import bertscore, own
 from cier.metrics.further import checked_names, measure
 from cier.progress import ignore
+from cier.report.build import build_report
 from cier.report.rescoring import with_metrics
 from tests.reports import column, predictions, result, tables
 
@@ -33,6 +34,7 @@ def endless(item): return float("inf")
 def unknown(table): return 1
 def rmse(rating): return 1
 def test_rows(rating): return 1
+def forgot(item): pass
 number = 3
 '''
 
@@ -75,6 +77,7 @@ def test_a_package_gives_its_metric_by_address_or_by_entry_point(tmp_path, monke
         ("FILE:fails", r"ZeroDivisionError: division by zero \(.*my metrics.py, line 13\)"),
         ("FILE:short", "one for each of the 150 rows"),
         ("FILE:words", "It gave 'many'"),
+        ("FILE:forgot", "It gave None"),
         ("FILE:endless", "one finite number"),
         ("FILE:unknown", "must name the columns"),
         ("FILE:rmse", "its own figure named rmse"),
@@ -107,10 +110,23 @@ def test_it_gets_a_column_and_a_test_that_outlive_its_file_but_not_an_edit(tmp_p
     shown = tables([replace(each) for each in results])
     cells = column(shown["8-further"], "wrong ↓")
     assert [(name, each.rank) for name, each in cells.items() if "†" in each.text] == [("cier", 1)]
-    assert column(shown["leads"], "Verdict")["8: wrong"].text == "better"
+    assert column(shown["leads"], "Verdict")["Further: wrong"].text == "better"
     mixed = tables([*results, edited])["8-further"]
     assert [name for name, cell in column(mixed, "wrong ↓").items() if cell.text] == ["erra"]
     assert re.search("wrong is left out", " ".join(mixed.notes))
+    listed = build_report([*results, edited], with_plots=False).results
+    assert [each.model for each in listed if "wrong" in each.metrics] == ["erra"]
+
+
+def test_the_files_that_it_imports_count_as_its_code(tmp_path):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab" / "words.py").write_text("from . import marks")
+    (tmp_path / "own.py").write_text("import lab.words\ndef f(item): return 1")
+    codes = set()
+    for text in ("STOP = '.'", "STOP = '!'"):
+        (tmp_path / "lab" / "marks.py").write_text(text)
+        codes.add(own.OwnMetric.load(f"{tmp_path}/own.py:f").code)
+    assert len(codes) == 2
 
 
 @pytest.mark.slow  # it downloads 1.4 GB

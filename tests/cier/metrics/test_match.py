@@ -61,6 +61,7 @@ def test_what_ignores_its_rows_gets_50_and_the_references_get_100():
     by_item = matches(table.with_columns(explanation=pl.first("reference").over("item")))
     assert by_item["match_same_item"] == 50 < by_item["match"]
     assert set(matches(table.drop("user", "item"))) == {"match"}
+    assert set(matches(table.with_columns(user=pl.lit(""), item=pl.lit("")))) == {"match"}
 
 
 def test_of_many_rows_every_model_gets_the_same_sample():

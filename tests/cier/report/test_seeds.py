@@ -33,12 +33,19 @@ def test_a_split_with_more_seeds_counts_no_more(tmp_path):
         for split, seed, rmse in ((1, 0, 1), (1, 1, 2), (2, 0, 4.5))
     ]
     assert column(tables(results)["4-ratings"], "RMSE ↓")["cier"].numbers[""] == 3
+    assert "cier has only seed 0 on split 2." in tables(results)["4-ratings"].notes
+
+
+def test_a_figure_that_only_some_seeds_have_says_so(tmp_path):
+    results = [result(tmp_path, "cier", figures={"bertscore": 9}, seed=0)]
+    results.append(result(tmp_path, "cier", seed=1))
+    assert column(tables(results)["8-further"], "BERTScore ↑")["cier"].text == "9.00 (seed 0)"
 
 
 def test_a_lead_that_depends_on_the_seed_is_unclear(tmp_path):
     def verdict(errors):
         results = [*seeded(tmp_path, "cier", errors), *seeded(tmp_path, "nrt", [0.7] * 3)]
-        return column(tables(results)["leads"], "Verdict")["4: RMSE"].text
+        return column(tables(results)["leads"], "Verdict")["Ratings: RMSE"].text
 
     assert verdict([0.49, 0.5, 0.51]) == "better"
     assert verdict([0.1, 0.5, 0.9]) == "unclear"

@@ -14,12 +14,16 @@ from tests.reports import column, predictions, result, tables
 ORIGIN = Origin("1f" * 16, "2027-01-06 10:00 UTC", "9.9", "cier benchmark 'a\n\\input{b}' --seed 3")
 
 
+def outputs(data, model):
+    return predictions(1, right=0.1 if (data, model) == ("x", "cier") else 0.7, seed=model)
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     root = tmp_path_factory.mktemp("report")
     models = {"hotels": ["biases", "cier"], "films & 5%": ["biases", "nrt", "cier"], "x": ["cier"]}
     results = [
-        result(root, model, 1, predictions(1, seed=model), (), data, data_fingerprint=data, seed=3)
+        result(root, model, 1, outputs(data, model), (), data, data_fingerprint=data, seed=3)
         for data, own in models.items()
         for model in own
     ]
@@ -50,6 +54,7 @@ def test_latex_has_labels_short_captions_and_the_datasets_together(saved):
     assert re.search(r"^nrt &  &  & \S*0\.", ratings, re.M)
     texts = source.partition(r"\label{tab:explanations}")[2].partition(r"\bottomrule")[0]
     assert len(re.findall("^cier &", texts, re.M)) == 3
+    assert source.count("x: cier writes one") == source.count("writes one") == 2
     assert not re.search(r"^\\input", source, re.M)
 
 

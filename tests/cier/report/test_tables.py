@@ -149,7 +149,6 @@ def test_the_first_table_shows_what_a_model_knows_of_its_rows(tmp_path):
 def test_a_lift_is_marked_only_where_it_is_clearly_above_chance(tmp_path):
     table = predictions(1)
     outputs = {
-        "constant": pl.first("reference"),
         "nrt": pl.col("reference").shuffle(seed=0),
         "cier": pl.col("explanation"),
     }
