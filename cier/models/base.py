@@ -4,6 +4,7 @@ Every model is a `Recommender`. One that learns by gradient steps is a `Trainabl
 writes its explanation token by token is a `Writer`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -21,6 +22,9 @@ from cier.decoding import DecodingState, greedy_decode
 
 # The index of a user or item that has no training row.
 UNSEEN = -1
+
+# The most by which `min_steps` multiplies the epochs: a few dozen rows teach no more by repetition.
+_MOST_STRETCH = 10
 
 # Named tensors on the CPU.
 Tensors = dict[str, Tensor]
@@ -43,6 +47,8 @@ class TrainingConfig(ModelConfig):
     """The settings that the shared loop reads. The defaults are the baselines' protocol."""
 
     epochs: PositiveInt = 100
+    # On few rows, more epochs run, so that there are this many steps.
+    min_steps: NonNegativeInt = 0
     # Stop after this many epochs that do not improve the validation loss, and restore the best.
     # None runs every epoch and keeps the last.
     patience: PositiveInt | None = 5
@@ -52,6 +58,10 @@ class TrainingConfig(ModelConfig):
     decay_share: Probability = 0.0
     # Multiplies the learning rates after each epoch that does not improve the validation loss.
     setback_decay: Shrinkage = 1.0
+
+    def epochs_for(self, steps_per_epoch: int) -> int:
+        wanted = math.ceil(self.min_steps / steps_per_epoch)
+        return max(self.epochs, min(wanted, _MOST_STRETCH * self.epochs))
 
 
 class Dimensions(Config):

@@ -25,7 +25,7 @@ from cier.models.base import (
 from cier.pretrained import load_tokenizer
 
 # The `small` presets were tuned on validation rows; docs/baselines.md gives the reasons.
-SMALL: dict[str, Any] = {"batch_size": 64, "patience": 2, "decay_share": 0.4}
+SMALL: dict[str, Any] = {"batch_size": 64, "decay_share": 0.4}
 # Enough for every stage to run, and no more.
 SMOKE: dict[str, Any] = {"epochs": 2, "batch_size": 24}
 

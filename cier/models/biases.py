@@ -2,20 +2,19 @@
 
 from typing import Any, ClassVar
 
-import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
+from torch.nn.functional import pad
 
+from cier.layers.biases import fit_biases
 from cier.models.base import Dimensions, Examples, ModelConfig, Pairs, Recommender, Tensors
-
-_ROUNDS = 30
 
 
 class BiasesConfig(ModelConfig):
-    """Each penalty acts as that many further ratings with no bias."""
+    """Each penalty acts as that many further ratings with no bias. None estimates it."""
 
-    user_regularisation: NonNegativeFloat = 15.0
-    item_regularisation: NonNegativeFloat = 10.0
+    user_regularisation: NonNegativeFloat | None = None
+    item_regularisation: NonNegativeFloat | None = None
 
 
 class Biases(Recommender):
@@ -27,20 +26,13 @@ class Biases(Recommender):
     def survey(
         cls, config: Any, dimensions: Dimensions, training: Examples, device: str
     ) -> Tensors:
-        """Alternating least squares. A last bias of zero is the one that UNSEEN indexes."""
-        users, items = training.pairs.user_idx, training.pairs.item_idx
-        mean = training.ratings.double().mean()
-        residuals = training.ratings.double() - mean
-
-        def solve(owners: Tensor, unexplained: Tensor, penalty: float) -> Tensor:
-            biases = owners.bincount(unexplained) / (owners.bincount() + penalty)
-            return torch.cat([biases, biases.new_zeros(1)])
-
-        user = residuals.new_zeros(dimensions.users)
-        for _ in range(_ROUNDS):
-            item = solve(items, residuals - user[users], config.item_regularisation)
-            user = solve(users, residuals - item[items], config.user_regularisation)
-        return {"mean_rating": mean, "user_bias": user, "item_bias": item}
+        """A last bias of zero is the one that UNSEEN indexes."""
+        fitted = fit_biases(training, config.user_regularisation, config.item_regularisation)
+        return {
+            "mean_rating": fitted.mean,
+            "user_bias": pad(fitted.user.biases, (0, 1)),
+            "item_bias": pad(fitted.item.biases, (0, 1)),
+        }
 
     def rate(self, pairs: Pairs) -> Tensor:
         user, item = self.facts["user_bias"], self.facts["item_bias"]

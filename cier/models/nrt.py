@@ -52,6 +52,7 @@ class Nrt(WritingBaseline):
             rating_learning_rate=5e-5,
             max_gradient_norm=1,
             epochs=7,
+            min_steps=540,
             **SMALL,
         ),
         "smoke": NrtConfig(id_width=8, word_width=8, width=16, **SMOKE),

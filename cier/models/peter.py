@@ -62,6 +62,7 @@ SMALL_TRANSFORMER: dict[str, Any] = {
     "rating_learning_rate": 1e-4,
     "setback_decay": 1,
     "epochs": 5,
+    "min_steps": 380,
     **SMALL,
 }
 SMOKE_TRANSFORMER: dict[str, Any] = {"width": 16, "layers": 1, "feed_forward_width": 32, **SMOKE}

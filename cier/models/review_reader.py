@@ -14,7 +14,6 @@ SMALL_READER: dict[str, Any] = {
     "word_width": 100,
     "filters": 50,
     "learning_rate": 5e-4,
-    "patience": 3,
 }
 SMOKE_READER: dict[str, Any] = {"word_width": 8, "filters": 8, "width": 8, **SMOKE}
 

@@ -36,6 +36,8 @@ def refuse_unknown(keys: Iterable[str], known: set[str], page: str = "docs/setti
 
 def overridden(config: _C, overrides: Mapping[str, Any], model: str = "") -> _C:
     values = config.model_dump()
+    if "epochs" in overrides and "min_steps" in values:
+        values["min_steps"] = 0  # the epochs that a user gives are the ones that run
     for field in values.keys() & overrides.keys():
         value = overrides[field]
         values[field] = None if str(value).lower() in ("none", "null") else value

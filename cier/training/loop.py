@@ -56,7 +56,8 @@ def fit(
     training_rows, validation_rows = model.encode(training), model.encode(validation)
     training_rows["row"] = torch.arange(count)
     steps_per_epoch = math.ceil(count / config.batch_size)
-    steps = config.epochs * steps_per_epoch
+    epochs = config.epochs_for(steps_per_epoch)
+    steps = epochs * steps_per_epoch
     curve_interval = math.ceil(steps / _MOST_CURVE_POINTS)
     decay_steps = max(1.0, config.decay_share * steps)
     generator = torch.Generator().manual_seed(seed)
@@ -65,7 +66,7 @@ def fit(
     ]
 
     listener(Progress("train", at.step, steps))
-    for epoch in range(max(1, math.ceil(at.step / steps_per_epoch)), config.epochs + 1):
+    for epoch in range(max(1, math.ceil(at.step / steps_per_epoch)), epochs + 1):
         model.train()
         done = at.step - (epoch - 1) * steps_per_epoch
         epoch_start = at.random[0] if done else generator.get_state()

@@ -13,6 +13,7 @@ from cier.data.sample import synthetic_sample
 from cier.data.sources import load_dataset
 from cier.errors import UserError
 from cier.inference import predict
+from cier.layers.biases import fit_biases
 from cier.layers.transformer import sinusoids
 from cier.models import model_class
 from cier.models.base import UNSEEN, Dimensions, Examples, Pairs
@@ -87,6 +88,25 @@ def test_a_row_of_svdpp_steps_as_far_in_a_short_batch_as_in_a_full_one():
             fit(model, engine, EXAMPLES, EXAMPLES, seed=0)
         biases.append(model.user_bias)
     torch.testing.assert_close(*biases)
+
+
+@pytest.mark.parametrize(("user_spread", "item_spread"), [(0.2, 1.0), (0.7, 0.15)])
+def test_biases_find_the_penalties_that_made_the_ratings(user_spread, item_spread):
+    torch.manual_seed(0)
+    users, items, noise = torch.arange(60_000) % 5000, torch.randperm(60_000) % 4000, 0.5
+    ratings = 3 + noise * torch.randn(60_000)
+    ratings += user_spread * torch.randn(5000)[users] + item_spread * torch.randn(4000)[items]
+    fitted = fit_biases(Examples(Pairs(users, items), ratings, [], []))
+    expected = (noise / user_spread) ** 2, (noise / item_spread) ** 2
+    assert (fitted.user.penalty, fitted.item.penalty) == pytest.approx(expected, rel=0.2)
+
+
+@pytest.mark.parametrize("ratings", [[4.0], [5.0, 5.0, 5.0], [1.0, 5.0, 2.0]])
+def test_biases_stay_among_the_ratings_when_each_id_has_one(ratings):
+    each = torch.arange(len(ratings))
+    fitted = fit_biases(Examples(Pairs(each, each), torch.tensor(ratings), [], []))
+    predicted = fitted.mean + fitted.user.biases + fitted.item.biases
+    assert min(ratings) <= predicted.min() <= predicted.max() <= max(ratings)
 
 
 def test_biases_solve_the_regularised_least_squares():

@@ -44,6 +44,7 @@ def test_the_paper_preset_holds_the_published_settings():
         "rating_weight": 0.1,
         "smoothing_probability": 0.2,
         "epochs": 3,
+        "min_steps": 0,
         "patience": 1,
         "batch_size": 64,
         "inference_batch_size": 64,

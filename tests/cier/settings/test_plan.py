@@ -26,6 +26,13 @@ def test_the_floors_always_run_and_groups_expand():
     assert list(plan.configs) == ["biases", "constant", "item-sentence", *plan.asked]
 
 
+def test_the_epochs_that_a_user_gives_are_not_stretched():
+    def epochs(**overrides):
+        return make_plan(["nrt"], "small", 0, overrides).configs["nrt"].epochs_for(20)
+
+    assert (epochs(), epochs(epochs=3), epochs(epochs=3, min_steps=100)) == (27, 3, 5)
+
+
 def test_a_variant_takes_its_models_overrides_but_stays_what_it_is():
     overrides = {"cier-m.lora_rank": 9, "cier.lora_rank": 2, "smoothing_probability": 0.7}
     configs = make_plan(["cier", "cier-m", "cier-no-rs"], "smoke", 0, overrides).configs

@@ -39,6 +39,12 @@ def test_zero_gives_the_weights_of_plain_torch(backbones, stage):
         assert (trained_weights(zero)[name] - weight).abs().max() > 1e-4
 
 
+@pytest.mark.parametrize(("min_steps", "epochs"), [(3, 2), (7, 4), (1000, 20)])
+def test_few_rows_get_more_epochs(backbones, min_steps, epochs):
+    settings = {"batch_size": 4, "epochs": 2, "patience": None, "min_steps": min_steps}
+    assert train(tiny_cier(backbones["sentencepiece"], **settings))[0].epochs_run == epochs
+
+
 def test_the_default_engine_is_deepspeed_zero_and_it_lets_the_model_go(backbones):
     model = tiny_cier(backbones["sentencepiece"])
     with open_engine(model, Runtime(device="cpu")) as engine:
