@@ -10,13 +10,13 @@ install: .venv/.installed
 # wherever Python may not write bytecode. Some packages ship files that do not compile.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile -c constraints.txt torch
-	$(BIN)/pip install --no-compile -c constraints.txt -e ".[dev,dask,spark]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt torch
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev,dask,spark]"
 	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
 demo: install
-	$(BIN)/cier benchmark --models cier --splits 1 --preset small
+	$(BIN)/cier benchmark --models cier --splits 1 --preset small --summary
 
 # Side by side, since mypy alone would leave a core idle for a minute.
 test: install

@@ -29,7 +29,7 @@ class PlainCier(nn.Module):
         self.llm = get_peft_model(backbone, adapter.active_peft_config)
         weights = get_peft_model_state_dict(adapter, save_embedding_layers=False)
         set_peft_model_state_dict(self.llm, weights)
-        self.ids = copy.deepcopy(fast.ids)
+        self.ids, self.star = copy.deepcopy(fast.ids), fast.star
         self.to(adapter.device)
 
     def words(self, tokens):
@@ -39,12 +39,15 @@ class PlainCier(nn.Module):
     def run(self, inputs, **options):
         return self.llm(inputs_embeds=inputs.to(self.llm.dtype), **options)
 
-    def question(self, pairs):
+    def question(self, pairs, shifts=None):
         def repeated(tokens):
             return self.words(tokens).expand(len(pairs), -1, -1)
 
         def vectors(kind, idx):
-            return self.ids[kind].projection(self.ids[kind].table(idx.to(self.llm.device)))[:, None]
+            own = self.ids[kind].projection(self.ids[kind].table(idx.to(self.llm.device)))
+            if shifts is not None:
+                own = own + torch.outer(shifts[:, int(kind == "item")].to(own.device), self.star)
+            return own[:, None]
 
         parts = [
             repeated(self.prompt.instruction),
@@ -72,7 +75,7 @@ class PlainCier(nn.Module):
             target = [token for token in row if token >= 0]
             tails.append(torch.tensor(task + target))
             labels.append(torch.tensor([IGNORED] * len(task) + target))
-        question = self.question(batch.pairs)
+        question = self.question(batch.pairs, batch.bias_shifts)
         slot = self.soft_rating(batch.rating_input)
         start = question.shape[1] + slot.shape[1]
         tail = self.words(pad_sequence(tails, batch_first=True))

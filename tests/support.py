@@ -50,9 +50,11 @@ def tiny_config(backbone, **settings):
 def tiny_cier(backbone, dtype=torch.float32, **settings):
     """With an adapter that already matters: a new one adds exactly nothing."""
     torch.manual_seed(0)
-    model = Cier(
-        tiny_config(backbone, **settings), Dimensions(users=4, items=3, max_tokens=20), {}, dtype
+    config, dimensions = (
+        tiny_config(backbone, **settings),
+        Dimensions(users=4, items=3, max_tokens=20),
     )
+    model = Cier(config, dimensions, Cier.survey(config, dimensions, EXAMPLES, "cpu"), dtype)
     for name, weight in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)

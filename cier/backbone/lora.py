@@ -9,6 +9,7 @@ LoraTargets = Literal["query_key", "attention", "all_linear"]
 
 # GPT-2 and Phi-3 fuse their query, key and value projections into one.
 _QUERY_KEY = "q_proj|k_proj|c_attn|qkv_proj"
+_DOWN = (".down_proj", ".mlp.c_proj")
 _LORA_MODULES: dict[LoraTargets, str] = {
     "query_key": rf".*\.({_QUERY_KEY})",
     "attention": rf".*\.({_QUERY_KEY}|v_proj|o_proj|attn\.c_proj)",
@@ -35,6 +36,11 @@ class LoraModel(LanguageModel):
             self.__dict__["_adapter"] = get_peft_model(model, lora)
         except ValueError as error:
             raise self._unsupported() from error
+
+    def first_feed_forward_output(self) -> Any:
+        """That linear layer of the first block, if LoRA reaches it."""
+        layers = (each for name, each in self.model.named_modules() if name.endswith(_DOWN))
+        return next((each for each in layers if hasattr(each, "lora_A")), None)
 
     def save_adapter(self, folder: Path) -> None:
         # The word table is frozen; left to decide, peft asks the hub whether it changed.

@@ -24,6 +24,33 @@ class IdTable(nn.Embedding):
         return vectors
 
 
+class IdEmbedding(nn.Module):
+    """A table of users or items, and its linear map to a backbone's width."""
+
+    def __init__(self, count: int, width: int, backbone_width: int, gain: float) -> None:
+        super().__init__()
+        self.table = IdTable(count, width)
+        self.projection = nn.Linear(width, backbone_width)
+        nn.init.xavier_uniform_(self.table.weight, gain=gain)
+        nn.init.xavier_uniform_(self.projection.weight)
+
+    @torch.no_grad()
+    def start_at(self, vectors: Tensor) -> None:
+        """A narrower table keeps their principal components."""
+        backbone_width, width = self.projection.weight.shape
+        if width >= backbone_width:
+            basis = torch.eye(backbone_width, width)
+        else:
+            basis = torch.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -width:]
+        self.table.weight.copy_(vectors @ basis)
+        self.projection.weight.copy_(basis)
+        self.projection.bias.zero_()
+
+    def forward(self, idx: Tensor) -> Tensor:
+        projected: Tensor = self.projection(self.table(idx))
+        return projected
+
+
 class PairTables(nn.Module):
     def __init__(self, dimensions: Dimensions, width: int, spread: float) -> None:
         super().__init__()

@@ -15,10 +15,12 @@ from torch.nn.functional import cross_entropy, pad
 
 from cier.backbone.attention import CachedRows, PackedRows
 from cier.backbone.continuation import Writing
-from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
+from cier.backbone.prompt import NO_TOKEN, build_prompt, continuation, encode_targets
 from cier.decoding import DecodingState, greedy_decode
 from cier.devices import send
-from cier.layers.ids import IdTable
+from cier.layers.id_start import WordSpace, rating_facts
+from cier.layers.ids import IdEmbedding
+from cier.layers.slot_start import start_slot
 from cier.models.adapted import SMALL, SMOKE, Adapted, AdaptedConfig
 from cier.models.base import (
     Dimensions,
@@ -29,8 +31,12 @@ from cier.models.base import (
     Probability,
     Tensors,
 )
+from cier.pretrained import load_tokenizer
 
 Schedule = Literal["curriculum", "two_stage", "vanilla"]
+
+_BLAME, _PRAISE = ("bad", "terrible", "poor", "awful"), ("great", "excellent", "good", "wonderful")
+_SLOT_ROWS, _SLOT_TOKENS = 128, 20  # of the sample on which the slot's start is fitted
 
 
 class CierConfig(AdaptedConfig):
@@ -38,7 +44,9 @@ class CierConfig(AdaptedConfig):
 
     inference_only: ClassVar[set[str]] = {"inference_batch_size", "mask_rating"}
 
-    id_width: PositiveInt = 1024
+    id_width: PositiveInt | None = 1024  # the backbone's, if none
+    id_start: Literal["random", "training_rows"] = "random"
+    slot_start: Literal["random", "sentiment"] = "random"  # of LoRA's reading of the rating
     id_init_gain: PositiveFloat = 1.0  # of the ID tables' Xavier initialisation
     id_learning_rate: NonNegativeFloat = 1e-3
     projection_learning_rate: PositiveFloat | None = None  # if not id_learning_rate
@@ -86,38 +94,34 @@ class Batch:
     rating_input: Tensor  # [rows, 5]: the target, perhaps smoothed
     explains: Tensor  # [rows]: true for the explanation task, false for the keyword task
     target: Tensor  # [rows, max_tokens], filled up with NO_TOKEN
+    bias_shifts: Tensor  # [rows, 2]: in stars; 0 unless the IDs started from these rows
 
 
-class IdEmbedding(nn.Module):
-    """A table of users or items, and its map to the backbone's width."""
-
-    def __init__(self, count: int, config: CierConfig, backbone_width: int) -> None:
-        super().__init__()
-        self.table = IdTable(count, config.id_width)
-        self.projection = nn.Linear(config.id_width, backbone_width)
-        nn.init.xavier_uniform_(self.table.weight, gain=config.id_init_gain)
-        nn.init.xavier_uniform_(self.projection.weight)
-
-    def forward(self, idx: Tensor) -> Tensor:
-        projected: Tensor = self.projection(self.table(idx))
-        return projected
+# Chosen on validation rows; docs/settings.md gives the reasons.
+_SMALL: dict[str, Any] = SMALL | {
+    "id_width": None,
+    "id_start": "training_rows",
+    "slot_start": "sentiment",
+    "id_init_gain": 0.02,
+    "id_learning_rate": 2e-3,
+    "projection_learning_rate": 1e-4,
+    "lora_targets": "all_linear",
+    "lora_learning_rate": 1e-3,
+    "rating_weight": 0.5,
+    "epochs": 2,
+    "decay_share": 0.5,
+}
 
 
 class Cier(Adapted):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierConfig(),
-        "small": CierConfig(
-            **SMALL,
-            id_init_gain=0.02,
-            id_learning_rate=4e-3,
-            projection_learning_rate=1e-4,
-            rating_weight=0.5,
-            epochs=2,
-        ),
+        "small": CierConfig(**_SMALL),
         "smoke": CierConfig(**SMOKE, id_width=32),
     }
     config: CierConfig
     verbalizer: Tensor
+    star: Tensor  # what one star of bias adds to an ID's vector
 
     def __init__(
         self, config: CierConfig, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
@@ -125,16 +129,33 @@ class Cier(Adapted):
         super().__init__(config, dimensions, facts, dtype)
         self.prompt = build_prompt(self.tokenizer)
         width = self.language_model.width
+        id_width = config.id_width or width
         self.ids = nn.ModuleDict(
             {
-                "user": IdEmbedding(dimensions.users, config, width),
-                "item": IdEmbedding(dimensions.items, config, width),
+                "user": IdEmbedding(dimensions.users, id_width, width, config.id_init_gain),
+                "item": IdEmbedding(dimensions.items, id_width, width, config.id_init_gain),
             }
         )
         if config.rating_slot == "linear":
             self.ids["rating"] = nn.Linear(5, width)
             nn.init.xavier_uniform_(self.ids.get_parameter("rating.weight"))
         self.register_buffer("verbalizer", torch.tensor(self.prompt.verbalizer), persistent=False)
+        self.register_buffer("star", torch.zeros(width), persistent=False)
+        if "training_explanation" in facts:  # a saved model has its weights instead
+            self._start_from_training_rows()
+
+    @classmethod
+    def survey(
+        cls, config: CierConfig, dimensions: Dimensions, training: Examples, device: str
+    ) -> Tensors:
+        if config.id_start == config.slot_start == "random":
+            return {}
+        tokenizer = load_tokenizer(config.backbone, config.backbone_revision)
+        texts = {"explanation": training.explanations, "keyword": training.features}
+        return rating_facts(training) | {
+            f"training_{name}": encode_targets(tokenizer, own, dimensions.max_tokens)
+            for name, own in texts.items()
+        }
 
     @property
     def takes_rating(self) -> bool:
@@ -153,25 +174,29 @@ class Cier(Adapted):
         rating = rating_distribution(rows["rating"])
         draw = torch.rand(len(rating), generator=generator)
         explains = draw < explanation_probability(step, steps, self.config.schedule)  # equation 7
+        shifts = self.facts.get("training_bias_shifts")
         return Batch(
             Pairs(rows["user_idx"], rows["item_idx"]),
             rating_target=rating,
             rating_input=smooth_ratings(rating, self.config.smoothing_probability, generator),
             explains=explains,
             target=torch.where(explains[:, None], rows["explanation"], rows["keyword"]).long(),
+            bias_shifts=torch.zeros(len(rating), 2) if shifts is None else shifts[rows["row"]],
         )
 
     def validation_batch(self, rows: Tensors) -> Batch:
         rating = rating_distribution(rows["rating"])
         explains = torch.ones(len(rating), dtype=torch.bool)
         pairs = Pairs(rows["user_idx"], rows["item_idx"])
-        return Batch(pairs, rating, rating, explains, rows["explanation"].long())
+        return Batch(
+            pairs, rating, rating, explains, rows["explanation"].long(), torch.zeros(len(rating), 2)
+        )
 
     def forward(self, batch: Batch) -> dict[str, Loss]:
         """Both losses from one packed sequence. The layout is worked out on the CPU."""
         model, device = self.language_model, self.language_model.device
         tokens, is_target = self._task_and_target(batch)
-        question = self._rating_question(batch.pairs)
+        question = self._rating_question(batch.pairs, batch.bias_shifts)
         # The input at column `lead` + c predicts tokens[:, c]; a row's last is never fed in.
         answer = self._from_rating(batch.rating_input, tokens[:, :-1].clamp(min=0))
         asked = question.shape[1]
@@ -231,6 +256,36 @@ class Cier(Adapted):
         super().load_weights(folder)
         self.ids.load_state_dict(load_file(folder / "ids.safetensors"))
 
+    @torch.no_grad()
+    def _start_from_training_rows(self) -> None:
+        facts = {name.removeprefix("training_"): fact for name, fact in self.facts.items()}
+        spelt = (continuation(self.tokenizer, f" {word}") for word in (*_BLAME, *_PRAISE))
+        opinions = torch.stack([self._words(each).mean(0) for each in spelt]).unflatten(0, (2, -1))
+        if self.config.id_start == "training_rows":
+            words = self._words(torch.arange(len(self.tokenizer)))
+            blame, praise = opinions.mean(dim=1)
+            space = WordSpace(words, facts["explanation"], facts["keyword"], praise - blame)
+            self.star = space.star
+            for side in ("user", "item"):
+                table: Any = self.ids[side]
+                table.start_at(space.vectors(facts[f"{side}_idx"], facts[f"{side}_bias"]))
+        if self.config.slot_start == "sentiment" and self.takes_rating:
+            rows = torch.linspace(0, len(facts["explanation"]) - 1, _SLOT_ROWS).long()
+            ratings = torch.linspace(1, 5, _SLOT_ROWS)
+            task = torch.tensor(self.prompt.explanation_task).expand(len(rows), -1)
+            tokens = torch.cat([task, facts["explanation"][rows, :_SLOT_TOKENS]], dim=1)
+            question = self._rating_question(Pairs(facts["user_idx"], facts["item_idx"])[rows])
+            answer = self._from_rating(rating_distribution(ratings), tokens.clamp(min=0))
+            start_slot(
+                self.language_model,
+                prefix=self._words(self.prompt.instruction),
+                rows=torch.cat([question, answer], dim=1),
+                real=pad(tokens != NO_TOKEN, (question.shape[1] + 1, 0), value=True),
+                slot=question.shape[1],
+                ratings=ratings,
+                opinions=opinions,
+            )
+
     def _parameter_groups(self) -> list[dict[str, Any]]:
         config = self.config
         tables = [w for name, w in self.ids.named_parameters() if ".projection." not in name]
@@ -274,12 +329,15 @@ class Cier(Adapted):
         hidden = self.language_model.extend(question, cache)
         return self.language_model.logits_of(hidden, self.verbalizer).softmax(dim=-1), cache
 
-    def _rating_question(self, pairs: Pairs) -> Tensor:
+    def _rating_question(self, pairs: Pairs, bias_shifts: Tensor | None = None) -> Tensor:
         """[rows, tokens, width], from the user to the position that predicts the rating."""
+        ids = torch.stack([self.ids["user"](pairs.user_idx), self.ids["item"](pairs.item_idx)], 1)
+        if bias_shifts is not None:
+            ids = ids + send(bias_shifts, ids.device)[:, :, None] * self.star
         parts = [
-            self.ids["user"](pairs.user_idx)[:, None],
+            ids[:, :1],
             self._words(self.prompt.before_item).expand(len(pairs), -1, -1),
-            self.ids["item"](pairs.item_idx)[:, None],
+            ids[:, 1:],
             self._words(self.prompt.before_rating).expand(len(pairs), -1, -1),
         ]
         return torch.cat(parts, dim=1)

@@ -21,7 +21,7 @@ from cier.report.grid import grid_tables
 from cier.report.latex import Part, latex
 from cier.report.layouts import layouts
 from cier.report.notes import SMOKE_NOTE
-from cier.report.paper_tables import paper_tables
+from cier.report.paper_tables import paper_tables, summary_table
 from cier.report.render import markdown
 from cier.report.results import Result, Study, studies, with_latest_metrics
 from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
@@ -36,6 +36,7 @@ class Section:
     tables: list[Table]
     plots: dict[str, str] = field(default_factory=dict)  # SVG, by the name of the table above it
     examples: list[Example] = field(default_factory=list)
+    summary: list[Table] = field(default_factory=list)  # shown in place of the tables, if asked for
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Report:
     @property
     def brief_tables(self) -> list[Table]:
         return [table for section in self.sections for table in section.tables if table.brief]
+
+    @property
+    def summary(self) -> list[Table]:
+        return [table for section in self.sections for table in section.summary or section.tables]
 
     def frames(self) -> Iterator[tuple[str, pl.DataFrame]]:
         """Each job's figures, and then each table, by the name of its file without an ending."""
@@ -122,7 +127,9 @@ def page(sections: Sequence[Section]) -> str:
 def _section(study: Study, with_plots: bool) -> Section:
     drawn = examples(study)
     plots = _plots(study) if with_plots else {}
-    return Section(study.title, _noted(paper_tables(study, drawn), study), plots, drawn)
+    tables = paper_tables(study, drawn)
+    summary = [summary_table(study), *(table for table in tables if table.name == "3-examples")]
+    return Section(study.title, _noted(tables, study), plots, drawn, _noted(summary, study))
 
 
 def _noted(tables: Iterable[Table], study: Study) -> list[Table]:

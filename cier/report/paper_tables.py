@@ -5,6 +5,7 @@ from statistics import stdev
 
 from cier.metrics.catalogue import METRICS, keys_of
 from cier.metrics.metric import Metric
+from cier.models import FLOORS
 from cier.report.coherence_tables import coherence_tables
 from cier.report.examples import Example, examples_table
 from cier.report.history_table import history_table
@@ -15,6 +16,8 @@ from cier.report.results import Entry, Study, describe_seeds, describe_splits
 from cier.report.significance import Comparison, Tester
 from cier.report.significance_tables import Tested, significance_tables
 from cier.report.table import RANKS_NOTE, Cell, Table
+
+_SUMMARY = [METRICS[key] for key in ("rmse", "match", "fmr_lift", "coherence_bert", "steerability")]
 
 
 def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
@@ -36,6 +39,21 @@ def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
     tables += [*coherence_tables(study.title, study.judged, brief=False), *history_table(study)]
     tables.sort(key=lambda table: table.name[0])
     return [*tables, *significance_tables(study, tested), _cost_table(study)]
+
+
+def summary_table(study: Study) -> Table:
+    """A few figures of each model, for a terminal."""
+    metrics = [m for m in _SUMMARY if any(entry.values(m.key) for entry in study.entries)]
+    rows = [
+        [
+            study.name_of(entry) + " (floor)" * (entry.model in FLOORS),
+            *(_figure(entry, metric) for metric in metrics),
+        ]
+        for entry in study.entries
+    ]
+    note = f"{rows_note(study)} By chance, match is 50 and a lift is 0."
+    header = ["Model", *(metric.label for metric in metrics)]
+    return Table(f"Summary: {study.title}", header, rows, [note], "summary")
 
 
 def _dataset_table(study: Study, sizes: tuple[int, ...], published: Published | None) -> Table:

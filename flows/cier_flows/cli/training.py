@@ -44,6 +44,7 @@ def benchmark(
     metrics: Metrics = None,
     training: Training = Training(),
     llm: Llm = Llm(),
+    summary: Annotated[bool, option("Print one table and examples. The files have all.")] = False,
     as_json: Json = False,
 ) -> None:
     """Train, infer, score and report."""
@@ -58,11 +59,11 @@ def benchmark(
 
         earlier = earlier_report(plan, sources, splits or [])
     if earlier:
-        _print_report(earlier, as_json, plan.asked)
+        _print_report(earlier, as_json, plan.asked, summary)
     else:
         asked = {"datasets": sources, "models": models or [], "splits": splits or []}
         further: dict[str, Any] = {"seed": seeds, "metrics": metrics, "llm_judge": judge}
-        _run_and_print("benchmark", training, as_json, plan.asked, **asked, **further)
+        _run_and_print("benchmark", training, as_json, plan.asked, summary, **asked, **further)
     if not as_json:
         say("To ask this run's model: cier recommend --user USER")
 
@@ -182,19 +183,30 @@ def _planning(training: Training, seed: int | list[int]) -> dict[str, Any]:
     return arguments
 
 
-def _run_and_print(name: str, how: Training, as_json: bool, shown: list[str], **asked: Any) -> None:
+def _run_and_print(
+    name: str,
+    how: Training,
+    as_json: bool,
+    shown: list[str],
+    summary: bool = False,
+    /,
+    **asked: Any,
+) -> None:
     asked |= {key: getattr(how, key) for key in ("preset", "overrides", "fresh", "dask")}
     try:
-        _print_report(run_flow(name, **asked), as_json, shown)
+        _print_report(run_flow(name, **asked), as_json, shown, summary)
     except JobsFailed as error:
-        _print_report(error.report, as_json, shown)
+        _print_report(error.report, as_json, shown, summary)
         raise
 
 
-def _print_report(finished: "Report", as_json: bool, models: Sequence[str]) -> None:
+def _print_report(
+    finished: "Report", as_json: bool, models: Sequence[str], summary: bool = False
+) -> None:
     """JSON lists only `models`, if any are given."""
     keys = ("dataset", "model", "split", "seed", "run_id", "metrics")
     results = [each for each in finished.results if not models or each.model in models]
-    show(finished.brief_tables, [{k: getattr(each, k) for k in keys} for each in results], as_json)
+    tables = finished.summary if summary else finished.brief_tables
+    show(tables, [{k: getattr(each, k) for k in keys} for each in results], as_json)
     if not as_json:
         say("To browse and compare runs in MLflow: cier up")

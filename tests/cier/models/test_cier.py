@@ -37,6 +37,8 @@ def test_the_paper_preset_holds_the_published_settings():
         "lora_dropout": 0.05,
         "lora_learning_rate": 1e-4,
         "id_width": 1024,
+        "id_start": "random",
+        "slot_start": "random",
         "id_init_gain": 1,
         "id_learning_rate": 1e-3,
         "projection_learning_rate": None,

@@ -15,9 +15,8 @@ def gradients(model):
 
 def assert_same_loss_and_gradients(fast, step):
     plain = PlainCier(fast).train()
-    batch = fast.train().training_batch(
-        fast.encode(EXAMPLES), step, 2, torch.Generator().manual_seed(1)
-    )
+    rows = fast.encode(EXAMPLES) | {"row": torch.arange(6)}
+    batch = fast.train().training_batch(rows, step, 2, torch.Generator().manual_seed(1))
     assert set(batch.explains.tolist()) == [{False}, {False, True}, {True}][step]
 
     losses = fast(batch)
@@ -49,6 +48,11 @@ def test_loss_and_gradients(backbone, step):
 @pytest.mark.parametrize("targets", ["attention", "all_linear"])
 def test_loss_and_gradients_with_wider_lora(backbone, targets):
     assert_same_loss_and_gradients(tiny_cier(backbone, lora_targets=targets), step=1)
+
+
+def test_loss_and_gradients_after_a_start_from_the_training_rows(backbone):
+    starts = {"id_start": "training_rows", "slot_start": "sentiment", "lora_targets": "all_linear"}
+    assert_same_loss_and_gradients(tiny_cier(backbone, **starts), step=1)
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,13 @@ def test_smoke_figures_are_disowned_and_never_tested(tmp_path):
     assert SMOKE_NOTE in shown["4-ratings"].notes
 
 
+def test_the_summary_is_one_table_and_the_examples_after_any_failure(tmp_path):
+    results = [result(tmp_path, model) for model in ("constant", "cier")]
+    failures, summary, examples = build_report(results, [("nrt", "why")], with_plots=False).summary
+    assert (failures.name, examples.name) == ("failures", "3-examples")
+    assert list(column(summary, "FMR lift ↑")) == ["constant (floor)", "cier"]
+
+
 def test_an_empty_output_shows_as_such(tmp_path):
     silent = result(tmp_path, "nrt", table=predictions(1).with_columns(explanation=pl.lit(" ")))
     assert column(tables([silent])["3-examples"], "Explanation")["nrt"].text == "(empty)"

@@ -1,0 +1,71 @@
+"""User and item vectors that start from the training rows, in the backbone's own word space.
+
+In a few hundred steps, a language model does not learn to read vectors that start as noise.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize
+
+from cier.backbone.prompt import NO_TOKEN
+from cier.layers.biases import fit_biases
+from cier.models.base import Examples, Tensors
+
+# Lengths, in word vectors: of what a typical user or item has written, and of one star of bias.
+_TEXT_LENGTH, _STAR_LENGTH = 0.7, 0.7
+_KEYWORD_WEIGHT = 0.5  # beside its sentence
+_PRIOR_ROWS = 2  # that say nothing, so that an owner of few rows stays near the average
+_MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
+_ROWS_AT_ONCE = 2**14
+
+
+def rating_facts(training: Examples) -> Tensors:
+    """For each side, its biases; and how each row's two biases move without its own rating.
+
+    A row that could read its rating in its biases would teach the model to overtrust them.
+    """
+    fitted = fit_biases(training)
+    sides = {"user": fitted.user, "item": fitted.item}
+    errors = training.ratings - fitted.mean - sum(s.biases[s.owners] for s in sides.values())
+    shifts = [-errors / (s.owners.bincount()[s.owners] - 1 + s.penalty) for s in sides.values()]
+    return {
+        "training_bias_shifts": torch.stack(shifts, dim=1).float(),
+        **{f"training_{name}_idx": side.owners for name, side in sides.items()},
+        **{f"training_{name}_bias": side.biases.float() for name, side in sides.items()},
+    }
+
+
+class WordSpace:
+    """Texts as IDF-weighted means of word vectors, less what all training rows share."""
+
+    def __init__(self, words: Tensor, sentences: Tensor, keywords: Tensor, praise: Tensor) -> None:
+        """`praise` is the direction from bad to great. Texts are filled up with NO_TOKEN."""
+        self._words, self._sentences, self._keywords = words, sentences, keywords
+        counts = sentences[sentences != NO_TOKEN].bincount(minlength=len(words))
+        self._idf = (len(sentences) / counts.clamp(min=1)).log().clamp(0, _MOST_IDF)
+        self._centre = normalize(counts * self._idf, p=1, dim=0) @ words
+        self._length = float(words.norm(dim=1).mean())
+        self._praise = normalize(praise, dim=0)
+        self.star = _STAR_LENGTH * self._length * self._praise
+
+    def vectors(self, owners: Tensor, biases: Tensor) -> Tensor:
+        """[owners, width]: what each has written, and their rating bias along `star`."""
+        counts, sums = (
+            owners.bincount()[:, None],
+            self._words.new_zeros(len(biases), len(self.star)),
+        )
+        for rows in torch.arange(len(owners)).split(_ROWS_AT_ONCE):
+            texts = self._means(self._sentences[rows])
+            texts += _KEYWORD_WEIGHT * self._means(self._keywords[rows])
+            sums.index_add_(0, owners[rows], texts)
+        written = (sums - counts * sums.sum(0) / len(owners)) / (counts + _PRIOR_ROWS)
+        # That direction is left to the bias, which a training row reads without its own rating.
+        written -= torch.outer(written @ self._praise, self._praise)
+        typical = ((counts * written.square()).sum() / len(owners)).sqrt().clamp(min=1e-3)
+        return _TEXT_LENGTH * self._length / typical * written + torch.outer(biases, self.star)
+
+    def _means(self, tokens: Tensor) -> Tensor:
+        known = tokens.clamp(min=0).long()
+        weights = self._idf[known] * (tokens != NO_TOKEN)
+        sums = embedding_bag(known, self._words, per_sample_weights=weights, mode="sum")
+        return normalize(sums - weights.sum(1, keepdim=True) * self._centre)
