@@ -1,18 +1,17 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test test-all test-gpu lint pytest bench
 
 install: .venv/.installed
 
-# torch goes first and alone, so that the pin decides its build and DeepSpeed's set-up finds it.
-# pip compiles on one core. Left uncompiled, every command takes several times as long to start
-# wherever Python may not write bytecode. Some packages ship files that do not compile.
+# uv installs in half of pip's time. Left uncompiled, every command takes several times as long to
+# start wherever Python may not write bytecode. Some packages ship files that do not compile.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt torch
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev,dask,spark]"
-	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
+	$(BIN)/pip install --quiet -c constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e ".[dev,dask,spark]"
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
 demo: install

@@ -10,6 +10,9 @@ from typing import Any
 
 from cier.errors import UserError
 
+# In seconds. httpcore2 2.19 overflows on a longer wait to connect, as is set to mean "never".
+LONGEST_TIMEOUT = 2**31 // 1000
+
 _refusals: list[str] = []  # by a proxy, in this process
 _hub_lock = Lock()
 
@@ -24,6 +27,8 @@ def _replace_hub_client() -> None:
 
     class Client(httpx.Client):
         def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+            if (limits := request.extensions.get("timeout")) and limits.get("connect"):
+                limits["connect"] = min(limits["connect"], LONGEST_TIMEOUT)
             try:
                 return super().send(request, **options)
             except httpx.ProxyError as error:

@@ -96,7 +96,7 @@ def cut_texts(tokenizer: Any, texts: Sequence[str], limit: int) -> list[str]:
 
 def unpadded_batches(
     tokenizer: Any, texts: Sequence[str], limit: int
-) -> Iterator[tuple[list[int], "Tensor"]]:
+) -> Iterator[tuple[list[int], Tensor]]:
     """An encoder's inputs in batches of equal length, each with the numbers of its texts."""
     import torch
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def judged(
     predictions: Predictions,
-    judge: "SentimentJudge | None",
+    judge: SentimentJudge | None,
     listener: Listener = ignore,
     calibrated: bool = False,
 ) -> Predictions:
@@ -50,7 +50,7 @@ def with_vectors(predictions: Predictions, encoder: str, device: str) -> Predict
 
 
 def score(
-    predictions: Predictions, judge: "SentimentJudge | None" = None, listener: Listener = ignore
+    predictions: Predictions, judge: SentimentJudge | None = None, listener: Listener = ignore
 ) -> dict[str, float]:
     """A metric that does not apply is absent. Coherence needs a `judge`, or its verdicts."""
     return Scorer(judged(predictions, judge, listener)).metrics()

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cier.data.sample import synthetic_sample
+from cier.hub import LONGEST_TIMEOUT
 from cier.processes.collector import collect_seldom
 from cier_flows.home import switch_off_telemetry
 from tests.support import SMOLLM2, write_sentencepiece
@@ -28,6 +29,10 @@ settings.load_profile("seeded")
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="cier-tests-")
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
+
+# For the tests that reach the hub without cier's client.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > LONGEST_TIMEOUT:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(LONGEST_TIMEOUT)
 
 # No test may find a real key or server.
 for variable in [name for name in os.environ if name.startswith(("OPENAI_", "CIER_LLM_"))]:

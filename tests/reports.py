@@ -51,7 +51,7 @@ def result(root, model, split=1, table=None, figures=(), dataset="hotels", **par
 
 def tables(results):
     """The one study's tables, by name."""
-    [section] = build_report(results).sections
+    [section] = build_report(results, with_plots=False).sections
     return {table.name: table for table in section.tables}
 
 

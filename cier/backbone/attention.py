@@ -151,7 +151,7 @@ class CachedRows:
         values[:, :, -tokens:] = value
         return _attend_causally(query, keys, values, **options)
 
-    def fork(self, rows: int, more_tokens: int) -> "CachedRows":
+    def fork(self, rows: int, more_tokens: int) -> CachedRows:
         """`rows` rows that each continue from this cache's one row."""
         forked = CachedRows(self._length + more_tokens, self._device)
         forked._length, forked._skipped = self._length, self._skipped

@@ -4,18 +4,17 @@ PyTorch gives them to MKL, which runs at half of oneDNN's speed there. Elsewhere
 """
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-_Model = TypeVar("_Model", bound=nn.Module)
 # Below this, preparing a kernel for each new number of rows costs more than it saves.
 _FEWEST_WEIGHTS = 2**18
 
 
-def with_fast_products(model: _Model) -> _Model:
+def with_fast_products[Model: nn.Module](model: Model) -> Model:
     from transformers.pytorch_utils import Conv1D
 
     cpu = torch.cpu.get_capabilities()
@@ -36,7 +35,7 @@ def _product(layer: Any, inputs: Tensor) -> Tensor:
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
     if not inputs.is_cpu or inputs.dtype != torch.float32 or inputs.numel() == 0:
         return linear(inputs, weight, layer.bias)
-    outputs: Tensor = _Linear.apply(inputs, weight, layer.bias)  # type: ignore[no-untyped-call]
+    outputs: Tensor = _Linear.apply(inputs, weight, layer.bias)
     return outputs
 
 

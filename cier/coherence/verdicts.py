@@ -36,7 +36,7 @@ def has_coherence(table: pl.DataFrame) -> bool:
 
 def judge_rows(
     table: pl.DataFrame,
-    judge: "SentimentJudge",
+    judge: SentimentJudge,
     listener: Listener = ignore,
     calibrated: bool = False,
 ) -> pl.DataFrame:

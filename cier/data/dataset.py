@@ -119,7 +119,7 @@ class Dataset:
                     table.write_parquet(temporary / name)
 
     @classmethod
-    def open(cls, folder: Path) -> "Dataset":
+    def open(cls, folder: Path) -> Dataset:
         manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
         try:
             return cls(

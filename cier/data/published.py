@@ -139,7 +139,7 @@ def _text(value: Any) -> str | None:
 def _rating(value: Any) -> float | None:
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 

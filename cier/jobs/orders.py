@@ -75,7 +75,7 @@ class Order:
     checkpoint_key: str
 
     @classmethod
-    def of(cls, job: BaseJob, data: StoredData, title: str, parameters: dict[str, Any]) -> "Order":
+    def of(cls, job: BaseJob, data: StoredData, title: str, parameters: dict[str, Any]) -> Order:
         # The model first, since MLflow's list shows only the start of a name.
         split = f" · split {job.split}" if isinstance(job, Job) else ""
         label = f"{title} · seed {job.seed}{split} · {data.name}"

@@ -53,5 +53,5 @@ def fit_biases(
             if given[side] is None:
                 ratio = noise * freedom[side] / biases[side].square().sum()
                 penalties[side] = float(ratio.nan_to_num(_PENALTIES[1]).clamp(*_PENALTIES))
-    item, user = map(Side, owners, penalties, biases)
+    item, user = map(Side, owners, penalties, biases, strict=True)
     return FittedBiases(mean, user, item)

@@ -34,7 +34,7 @@ class RecurrentDecoder(nn.Module):
         logits = self.output(self.dropout(states.flatten(0, 1).index_select(0, at_targets)))
         return logits, target[real].long()
 
-    def start(self, hidden: Hidden, rows: int) -> "_Writing":
+    def start(self, hidden: Hidden, rows: int) -> _Writing:
         state = _Writing(self, hidden, torch.empty(0))
         state.step(torch.full((rows,), self.bos, device=self.words.weight.device))
         return state

@@ -43,13 +43,13 @@ _TIE = 1e-4
 
 
 @lru_cache(maxsize=1)
-def load_encoder(name: str, device: str) -> "SentenceEncoder":
+def load_encoder(name: str, device: str) -> SentenceEncoder:
     from cier.layers.retrieval import SentenceEncoder
 
     return SentenceEncoder(name, None, device)
 
 
-def sentence_vectors(table: pl.DataFrame, encoder: "SentenceEncoder") -> pl.Series:
+def sentence_vectors(table: pl.DataFrame, encoder: SentenceEncoder) -> pl.Series:
     """Each row's two vectors as bytes. Of many rows, only a sample has them, the same for all."""
     sample = np.sort(np.random.RandomState(0).permutation(len(table))[:MOST_ROWS])
     texts, numbers = np.unique(

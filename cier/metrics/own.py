@@ -39,7 +39,7 @@ class OwnMetric:
     code: str  # a hash of what the function does
 
     @classmethod
-    def load(cls, address: str) -> "OwnMetric":
+    def load(cls, address: str) -> OwnMetric:
         function, module = user_code.load(address)
         key = address.rpartition(":")[2]
         if not callable(function):
@@ -75,7 +75,7 @@ class OwnMetric:
             values = np.asarray(given, dtype=float)
             fits = values.shape in ((), (len(table),))
             is_valid = given is not None and fits and not np.isinf(values).any()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             is_valid = False
         if not is_valid:
             raise UserError(

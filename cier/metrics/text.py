@@ -107,7 +107,7 @@ class TextMatches:
         lengths = [(self._output_lengths[givers] - n).clip(min=0) for n in range(_BLEU_ORDER)]
         references = map(self._references.__getitem__, rows.tolist())
         outputs = map(self._outputs.__getitem__, givers.tolist())
-        rouge_l = np.fromiter(map(_rouge_l, references, outputs), dtype=float)
+        rouge_l = np.fromiter(map(_rouge_l, references, outputs, strict=True), dtype=float)
         return np.stack([*matched, *lengths, *recall[:2], rouge_l])
 
     def metrics(self, rows: Column | slice = slice(None)) -> dict[str, float]:

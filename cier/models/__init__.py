@@ -80,7 +80,7 @@ def ablations() -> list[str]:
     return [name for name in model_names() if variant(name).model == "cier"]
 
 
-def model_class(name: str) -> "type[Recommender]":
+def model_class(name: str) -> type[Recommender]:
     from cier.models.base import Recommender
 
     model, installed = variant(name).model, _installed().get(name, [])

@@ -85,7 +85,7 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.user_idx)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Pairs":
+    def __getitem__(self, rows: slice | Tensor) -> Pairs:
         return Pairs(self.user_idx[rows], self.item_idx[rows])
 
 

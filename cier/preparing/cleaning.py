@@ -28,7 +28,7 @@ class Sieve:
     _dropped: list[pl.DataFrame] = field(default_factory=list)
 
     @classmethod
-    def of(cls, reviews: Reviews) -> "Sieve":
+    def of(cls, reviews: Reviews) -> Sieve:
         sieve = cls(reviews.table)
         broken = pl.DataFrame(
             [(line.place, "not a row of the table", line.content) for line in reviews.broken],
@@ -107,7 +107,7 @@ def numbered(rows: pl.DataFrame, key: pl.Expr | str) -> np.ndarray:
     """A number from 0 for each distinct key, in the order of their first rows."""
     first = pl.int_range(pl.len()).alias("first")
     numbers = rows.select(key=key).with_columns(first).select(pl.col("first").min().over("key"))
-    return np.unique(numbers.to_series().to_numpy(), return_inverse=True)[1]
+    return np.asarray(np.unique_inverse(numbers.to_series().to_numpy()).inverse_indices)
 
 
 def in_core(rows: pl.DataFrame, core: int) -> np.ndarray:
@@ -164,4 +164,4 @@ def copy_groups(rows: pl.DataFrame, words: pl.Expr) -> np.ndarray:
         (np.ones(len(rows), bool), (same_words, same_sentence + len(rows))), (size, size)
     )
     components = connected_components(links, directed=False)[1][same_words]
-    return np.unique(components, return_inverse=True)[1]
+    return np.asarray(np.unique_inverse(components).inverse_indices)

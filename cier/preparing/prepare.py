@@ -47,7 +47,7 @@ def prepare(
     split: Split = "random",
     seed: int = 0,
     overwrite: bool = False,
-    fill_ratings: "str | Filler | None" = None,
+    fill_ratings: str | Filler | None = None,
     listener: Listener = ignore,
 ) -> Prepared:
     """Make the dataset folder `out` from reviews. See docs/preparing.md.
@@ -215,7 +215,7 @@ def _fill(
     sieve: Sieve,
     reviews: pl.DataFrame,
     splits: list[np.ndarray],
-    filler: "Filler",
+    filler: Filler,
     seed: int,
     listener: Listener,
 ) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -16,7 +15,6 @@ from cier.display import say
 from cier.errors import Abandoned
 
 POLL_SECONDS = 0.5
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Owner:
         if not self.is_alive():
             raise Abandoned(f"The run has ended, or this machine does not share {self.home}.")
 
-    def wait_for(self, attempt: Callable[[], _T | None], notice: str = "") -> _T:
+    def wait_for[T](self, attempt: Callable[[], T | None], notice: str = "") -> T:
         """Repeat `attempt` until it gives something, for as long as the run is alive."""
         self.check()
         if (found := attempt()) is None and notice:

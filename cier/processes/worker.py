@@ -92,7 +92,7 @@ class Worker:
     def _receive(self, connection: Any, stage: Stage) -> Any:
         try:
             message = connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise self._death(self._ranks[connection].wait(), stage) from None
         if not isinstance(message, Exception):
             return message

@@ -23,7 +23,7 @@ Id = str | int
 
 def load(
     folder: str | Path, dataset: str | Path | None = None, runtime: Runtime | None = None
-) -> "Predictor":
+) -> Predictor:
     """A saved model's folder, or its job's. `dataset` says anew which items each user has seen."""
     folder = Path(folder).expanduser().resolve()
     if (folder / "model" / "model.json").is_file():

@@ -67,7 +67,7 @@ class Result:
         write_json(self.folder / RESULT, {"format_version": FORMAT_VERSION, **stored})
 
     @classmethod
-    def open(cls, folder: Path) -> "Result":
+    def open(cls, folder: Path) -> Result:
         return cls(**read_manifest(folder / RESULT, FORMAT_VERSION), folder=folder)
 
     @property
@@ -123,7 +123,7 @@ class Result:
         conformed = self.parameters.get("version.cier") != "0.1.0"
         return Predictions(table.hstack(self.columns(BESIDE)), conformed=conformed)
 
-    def with_labels(self) -> "Result":
+    def with_labels(self) -> Result:
         """With the figures of the labels as they are now. An earlier judge's do not linger."""
         figures = {key: value for key, value in self.figures.items() if key not in LABEL_METRICS}
         labels = pl.DataFrame(self.columns(LABELS))

@@ -29,7 +29,7 @@ class Filler:
     runtime: Runtime = Runtime(engine="torch")  # noqa: RUF009
 
     @classmethod
-    def named(cls, name: str, preset: str = "small") -> "Filler":
+    def named(cls, name: str, preset: str = "small") -> Filler:
         if name not in CLASSIFIERS:
             raise UserError(
                 f"There is no classifier '{name}'. Choose from: {', '.join(CLASSIFIERS)}."

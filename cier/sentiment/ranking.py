@@ -30,12 +30,17 @@ def evaluate(factors: Factors, truth: csr_array, seen: csr_array | None) -> dict
     vectors = factors.items[items].T.contiguous()
     seen = None if seen is None else seen[:, items.numpy()]
     hits = np.zeros((len(users), TOP), dtype=bool)
-    listed = np.flatnonzero(factors.users[users].any(dim=1)) if len(items) else users[:0]
+    listed = (
+        np.flatnonzero(factors.users[torch.from_numpy(users)].any(dim=1))
+        if len(items)
+        else users[:0]
+    )
     size = max(1, _SCORES_AT_ONCE // max(1, len(items)))
     scores_of_all = torch.empty(min(size, len(listed)), len(items))
     for start in range(0, len(listed), size):
         rows = listed[start : start + size]
-        scores = torch.mm(factors.users[users[rows]], vectors, out=scores_of_all[: len(rows)])
+        own = factors.users[torch.from_numpy(users[rows])]
+        scores = torch.mm(own, vectors, out=scores_of_all[: len(rows)])
         if seen is not None:
             scores[tuple(map(torch.as_tensor, seen[users[rows]].nonzero()))] = -torch.inf
         best, places = scores.topk(min(TOP, len(items)))

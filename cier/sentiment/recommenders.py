@@ -63,7 +63,7 @@ class Trial:
     seed: int
 
     @classmethod
-    def of(cls, dealt: pl.DataFrame, seed: int) -> "Trial":
+    def of(cls, dealt: pl.DataFrame, seed: int) -> Trial:
         users, items = numbered(dealt, "user"), numbered(dealt, "item")
         rows = dealt["rating", "role"].with_columns(user=users, item=items)
         trial = cls(rows, (int(users.max()) + 1, int(items.max()) + 1), seed)
@@ -77,7 +77,7 @@ class Trial:
     def held_out(self, role: Role) -> pl.DataFrame:
         return self.rows.filter(role=role).join(self.known(role), "user", "semi")
 
-    def filled(self, name: str, predictions: pl.DataFrame | None) -> "Trial":
+    def filled(self, name: str, predictions: pl.DataFrame | None) -> Trial:
         """With `given`: the rating that this row of the table trains on, or null for none."""
         rating, is_hidden = pl.col("rating"), pl.col("role") == Role.HIDDEN
         guesses = pl.Series([None] * len(self.rows), dtype=pl.Float64)
@@ -89,7 +89,7 @@ class Trial:
         given = pl.when(is_hidden).then(hidden).when(pl.col("role") != Role.TEST).then(rating)
         return Trial(self.rows.with_columns(given=given), self.shape, self.seed)
 
-    def shuffled(self) -> "Trial":
+    def shuffled(self) -> Trial:
         """The same filled ratings, dealt to the hidden rows at random."""
         given = pl.col("given")
         dealt = pl.when(pl.col("role") == Role.HIDDEN).then(given.shuffle(self.seed).over("role"))

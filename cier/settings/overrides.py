@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from cier.config import Config
 from cier.errors import UserError
-
-_C = TypeVar("_C", bound=Config)
 
 
 def described(overrides: Mapping[str, Any]) -> str:
@@ -34,7 +32,7 @@ def refuse_unknown(keys: Iterable[str], known: set[str], page: str = "docs/setti
             raise UserError(f"There is no setting named '{key}' to change in this run. {hint}")
 
 
-def overridden(config: _C, overrides: Mapping[str, Any], model: str = "") -> _C:
+def overridden[C: Config](config: C, overrides: Mapping[str, Any], model: str = "") -> C:
     values = config.model_dump()
     if "epochs" in overrides and "min_steps" in values:
         values["min_steps"] = 0  # the epochs that a user gives are the ones that run

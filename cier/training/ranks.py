@@ -4,12 +4,10 @@ import os
 import socket
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
-
-_T = TypeVar("_T")
 
 
 def join(
@@ -44,7 +42,7 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def gathered(own: _T) -> list[_T]:
+def gathered[T](own: T) -> list[T]:
     """What each rank gave, in their order. It waits for all of them, but not for a GPU."""
     if count() == 1:
         return [own]

@@ -25,7 +25,7 @@ class Runtime(Config):
             raise ValueError("processes and offload_optimizer need engine=deepspeed")
         return self
 
-    def resolved(self) -> "Runtime":
+    def resolved(self) -> Runtime:
         """These settings with each `auto` decided for this machine."""
         if self.device == "cuda" and not torch.cuda.is_available():
             raise UserError("device=cuda was set, but PyTorch finds no GPU. Use device=auto.")

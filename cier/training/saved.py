@@ -86,7 +86,7 @@ class TrainedModel:
             self.model.save_weights(temporary)
 
     @classmethod
-    def open(cls, folder: Path | str, runtime: Runtime | None = None) -> "TrainedModel":
+    def open(cls, folder: Path | str, runtime: Runtime | None = None) -> TrainedModel:
         folder, runtime = Path(folder), runtime or Runtime()
         if not (folder / "model.json").is_file():
             raise UserError(f"{folder} is not a saved model: it has no model.json.")

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from prefect import get_run_logger
 from prefect.runtime import deployment
@@ -13,9 +13,6 @@ from prefect.runtime import deployment
 from cier.display import say
 from cier.errors import UserError
 from cier.settings.typed import stripped
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 # A command in backquotes, which stays as it is; or an option, perhaps with an example.
 _OPTION = re.compile(
@@ -30,11 +27,11 @@ def announce(message: str, is_error: bool = False) -> None:
     say(message)
 
 
-def for_the_form(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def for_the_form[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """For a flow or task. Its text arguments lose the space and newlines typed around them."""
 
     @wraps(function)
-    def wrapper(*arguments: Any, **options: Any) -> _T:
+    def wrapper(*arguments: Any, **options: Any) -> T:
         hide_tracebacks_of_mistakes()
         try:
             return function(*map(stripped, arguments), **stripped(options))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def open_model(
     run: str | None = None, model: str | None = None, dataset: str | Path | None = None
-) -> "Predictor":
+) -> Predictor:
     """`run` is a saved model's folder, or a job's or benchmark's MLflow id; None is the latest."""
     from cier.querying.predictor import load
 

@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_CURVES = 5
 
 
 @contextmanager
-def open_runner(parent: Parent, runtime: Runtime, dask: str, fresh: bool) -> Iterator["Runner"]:
+def open_runner(parent: Parent, runtime: Runtime, dask: str, fresh: bool) -> Iterator[Runner]:
     make_room(home())
     with ExitStack() as stack:
         if dask:

@@ -52,6 +52,13 @@ def proxy(request, monkeypatch):
         server.shutdown()
 
 
+def test_a_timeout_that_means_never_is_usable(proxy):
+    from huggingface_hub import get_session
+
+    fetch_config(SMOLLM2, None)  # which installs our client
+    assert get_session().head(f"http://{proxy.address}", timeout=1.5e9).status_code == 501
+
+
 def test_downloaded_models_load_behind_a_proxy_that_refuses(proxy):
     assert fetch_config(SMOLLM2, None)["model_type"] == "llama"
     assert load_tokenizer(SMOLLM2).tokenize("hotel") == ["hot", "el"]

@@ -150,7 +150,7 @@ def test_a_copy_and_a_move_are_whole_and_touch_nothing_outside(answer, prefect_s
     assert not original.exists()
 
     [fresh] = answer(*BENCHMARK, "--fresh", cwd=moved)
-    assert len(stages_run(prefect_server, mlflow_runs(moved / ".cier")[1][-1])) == 9
+    assert len(stages_run(prefect_server, mlflow_runs(moved / ".cier")[1][-1])) == 12
     assert fresh["metrics"] == result["metrics"]
 
     question = ["explain", "--user=guest-1", "--item=hotel-1", "--json"]

@@ -93,7 +93,7 @@ class Llm:
     llm_concurrency: Annotated[int | None, option("Default: 8.")] = None
     llm_reasoning: Annotated[bool | None, option("Set no temperature or reply length.")] = None
 
-    def checked(self) -> "LlmSettings":
+    def checked(self) -> LlmSettings:
         from cier.coherence.llm_settings import LlmSettings
 
         given = {key.removeprefix("llm_"): value for key, value in vars(self).items()}

@@ -141,7 +141,7 @@ def report(
     _print_report(finished, as_json, [])
 
 
-def run_flow(name: str, **parameters: Any) -> "Report":
+def run_flow(name: str, **parameters: Any) -> Report:
     """The flow of this name in `cier_flows.pipelines`."""
     from cier_flows.stack.prefect_client import named_server, talking_to, temporary_server
 
@@ -201,7 +201,7 @@ def _run_and_print(
 
 
 def _print_report(
-    finished: "Report", as_json: bool, models: Sequence[str], summary: bool = False
+    finished: Report, as_json: bool, models: Sequence[str], summary: bool = False
 ) -> None:
     """JSON lists only `models`, if any are given."""
     keys = ("dataset", "model", "split", "seed", "run_id", "metrics")

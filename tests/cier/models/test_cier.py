@@ -162,9 +162,13 @@ def learn(dataset, folder, backbone, epochs, **protocol):
     return job, score(read_predictions(inferred(job))), error_of_mean.item()
 
 
-def test_it_predicts_planted_ratings_far_better_than_their_mean(backbone, tmp_path):
+@pytest.mark.parametrize(
+    "kind",
+    ["sentencepiece", *(pytest.param(k, marks=pytest.mark.slow) for k in ("smollm2", "gpt2"))],
+)
+def test_it_predicts_planted_ratings_far_better_than_their_mean(backbones, kind, tmp_path):
     planted = synthetic_sample(records=1000, users=40, items=32)
-    _, metrics, error_of_mean = learn(planted, tmp_path, backbone, epochs=6, max_tokens=2)
+    _, metrics, error_of_mean = learn(planted, tmp_path, backbones[kind], epochs=6, max_tokens=2)
     assert metrics["rmse"] < 0.6 * error_of_mean
 
 

@@ -1,4 +1,5 @@
 import gc
+import os
 import weakref
 
 import pytest
@@ -49,6 +50,7 @@ def test_the_default_engine_is_deepspeed_zero_and_it_lets_the_model_go(backbones
     model = tiny_cier(backbones["sentencepiece"])
     with open_engine(model, Runtime(device="cpu")) as engine:
         assert type(engine).__name__ == "DeepSpeedEngine"
+        assert os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] == "0"  # see cier/training/__init__.py
         assert engine.zero_optimization_stage() == 2
         assert [group["lr"] for group in engine.optimizer.param_groups] == [1e-3, 1e-3, 1e-4]
         fit(model, engine, EXAMPLES, EXAMPLES, seed=0)

@@ -146,7 +146,7 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     )
     served = owner.get(
         f"{mlflow}/get-artifact",
-        params={"run_uuid": children[2].info.run_id, "path": "model/model.json"},
+        params={"run_uuid": children[3].info.run_id, "path": "model/model.json"},
     )
     assert served.json()["model"] == "nrt"
     assert f"/runs/{parent.info.run_id}/artifacts/report.html" in artifacts["report"]
