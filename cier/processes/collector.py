@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 
 _USUAL = gc.get_threshold()
 
@@ -9,7 +10,13 @@ _USUAL = gc.get_threshold()
 def collect_seldom() -> None:
     """This takes a third off the imports, and seconds off the exit."""
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_exit_without_collecting)
+
+
+def _exit_without_collecting() -> None:
+    """Triton, which PyTorch imports, would list on standard error all that is left, as leaked."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def collect_as_usual() -> None:
