@@ -6,7 +6,7 @@ PETER+ is left out: it is given the true feature of each test row.
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from cier.backbone.continuation import Forced, start_writing, teacher_force
@@ -16,7 +16,16 @@ from cier.layers.ids import PairTables
 from cier.layers.initial import uniform_embedding
 from cier.layers.rating_head import RatingHead
 from cier.layers.transformer import Transformer
-from cier.models.base import Dimensions, Dropout, Loss, ModelConfig, Pairs, Shrinkage, Tensors
+from cier.models.base import (
+    UNSEEN,
+    Dimensions,
+    Dropout,
+    Loss,
+    ModelConfig,
+    Pairs,
+    Shrinkage,
+    Tensors,
+)
 from cier.models.baseline import (
     SMALL,
     SMOKE,
@@ -29,6 +38,8 @@ from cier.models.baseline import (
 
 
 class PeterConfig(BaselineConfig):
+    inference_only: ClassVar[set[str]] = {"inference_batch_size", "stand_ins"}
+
     width: PositiveInt = 512
     layers: PositiveInt = 2
     heads: PositiveInt = 2
@@ -37,6 +48,7 @@ class PeterConfig(BaselineConfig):
     context_weight: NonNegativeFloat = 1.0
     rating_weight: NonNegativeFloat = 0.1
     start_at_mean: bool = False
+    stand_ins: NonNegativeInt = 0  # known IDs over which an unseen one's rating is averaged
     optimizer: Literal["adam", "sgd"] = "sgd"
     learning_rate: PositiveFloat = 1.0
     setback_decay: Shrinkage = 0.25
@@ -63,9 +75,16 @@ SMALL_TRANSFORMER: dict[str, Any] = {
     "setback_decay": 1,
     "epochs": 5,
     "min_steps": 380,
+    "stand_ins": 32,
     **SMALL,
 }
-SMOKE_TRANSFORMER: dict[str, Any] = {"width": 16, "layers": 1, "feed_forward_width": 32, **SMOKE}
+SMOKE_TRANSFORMER: dict[str, Any] = {
+    "width": 16,
+    "layers": 1,
+    "feed_forward_width": 32,
+    "stand_ins": 32,
+    **SMOKE,
+}
 
 
 class Peter(WritingBaseline):
@@ -107,9 +126,32 @@ class Peter(WritingBaseline):
         }
 
     def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
+        predicted, writing = self._start(pairs, self.dimensions.max_tokens)
+        is_unseen = (pairs.user_idx == UNSEEN) | (pairs.item_idx == UNSEEN)
+        if self.config.stand_ins and is_unseen.any():
+            predicted[is_unseen] = self._averaged_ratings(pairs[is_unseen])
+        return predicted, writing
+
+    def _start(self, pairs: Pairs, max_tokens: int) -> tuple[Tensor, DecodingState]:
         lead = self._lead({"user_idx": pairs.user_idx, "item_idx": pairs.item_idx})
-        states, writing = start_writing(self.transformer, lead, self.dimensions.max_tokens)
+        states, writing = start_writing(self.transformer, lead, max_tokens)
         return self._rate(lead, states), writing
+
+    def _averaged_ratings(self, pairs: Pairs) -> Tensor:
+        """A table's mean is near zero, and the layer norms blow it up into no average ID at all."""
+        generator, count = torch.Generator().manual_seed(0), self.config.stand_ins
+        users, items = (
+            torch.randperm(known, generator=generator)[torch.arange(count) % known]
+            for known in (self.dimensions.users, self.dimensions.items)
+        )
+        stood_in = (
+            Pairs(
+                pairs.user_idx.where(pairs.user_idx != UNSEEN, user),
+                pairs.item_idx.where(pairs.item_idx != UNSEEN, item),
+            )
+            for user, item in zip(users, items, strict=True)
+        )
+        return torch.stack([self._start(each, max_tokens=0)[0] for each in stood_in]).mean(dim=0)
 
     def _rating_head(self, inputs: int) -> RatingHead:
         width, start = self.config.width, self.mean_rating if self.config.start_at_mean else None

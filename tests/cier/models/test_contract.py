@@ -210,9 +210,10 @@ def test_an_unseen_user_or_item_gets_a_sensible_answer(name, trained):
     saved = trained(name)[0]._trained
     ratings, explanations = saved.predict(["new", "new", "u0", "new"], ["i0", "i2", "new", "new"])
     if ratings:
-        # The items' means are 1.5 and 4.5, and that of all rows 2.8.
+        # The items' means are 1.5 and 4.5, the user's is 2.3, and that of all rows 2.8.
         assert ratings[0] + 1 < ratings[1]
-        assert all(1 < rating < 4.5 for rating in ratings[2:])
+        assert 1.2 < ratings[2] < 3.8
+        assert 2 < ratings[3] < 3.6
     if explanations:
         assert [text.split()[0] for text in explanations[:2]] == ["room", "staff"]
         assert all(text.split()[0] in FEATURES for text in explanations[2:])
