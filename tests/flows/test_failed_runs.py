@@ -13,6 +13,7 @@ from tests.support import mlflow_runs, run_command, write_published
 DATASET = synthetic_sample(records=100, users=12, items=10)
 
 
+@pytest.mark.slow
 def test_one_failed_ablation_leaves_the_others_and_fails_the_run(cier, backbones, tmp_path):
     settings = [f"backbone={backbones['sentencepiece']}", f"cier-no-rs.backbone={tmp_path}"]
     settings += ["max_tokens=3", "calibrated_judge=false"]

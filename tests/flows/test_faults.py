@@ -58,6 +58,7 @@ def trained_jobs(home):
     return {job.info.run_id for job in jobs if "weights_from" not in job.data.params}
 
 
+@pytest.mark.slow
 def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_server):
     chance = random.Random(0)
     for victim in ("trainer", "ctrl-c", "group"):

@@ -119,6 +119,7 @@ def test_a_read_only_project_of_format_1_answers(released):
     assert_same_answers(read_only(released, *query["arguments"], "--json"), query["answer"])
 
 
+@pytest.mark.slow
 def test_a_copy_and_a_move_are_whole_and_touch_nothing_outside(answer, prefect_server, tmp_path):
     original, copy, moved = (tmp_path / name for name in ("original", "a copy", "moved"))
     synthetic_sample(records=100, users=12, items=10).save(original / "hotels")

@@ -91,6 +91,7 @@ def test_bf16_gradients_lose_no_more_than_the_plain_versions(backbones):
     assert (ours - expected).norm() <= 1.25 * (plain - expected).norm() < 0.2 * expected.norm()
 
 
+@pytest.mark.slow
 def test_the_pretrained_backbone():
     fast = tiny_cier(SMOLLM2)
     assert_same_loss_and_gradients(fast, step=1)
