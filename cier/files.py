@@ -111,7 +111,8 @@ def link_files(source: Path, destination: Path) -> None:
     """
     if source.is_dir():
         for path in source.iterdir():
-            link_files(path, destination / path.name)
+            if not path.name.startswith(UNFINISHED):
+                link_files(path, destination / path.name)
     elif not (destination.exists() and destination.samefile(source)):
         with staged(destination) as temporary:
             try:

@@ -13,6 +13,7 @@ from pathlib import Path
 from cier.errors import DiskFull, RunStopped, UserError
 from cier.files import (
     FEWEST_FREE_BYTES,
+    RESULT,
     explaining_full_disk,
     free_bytes,
     link_files,
@@ -110,7 +111,9 @@ class Step:
         for folder in chain([runs / run_id / name], runs.glob(f"*/{name}")):
             if (outcome := Outcome.open(folder)) and outcome.run_id == run_id:
                 if run_id != self.job.folder.name:
-                    link_files(folder, self.job.folder_of(self.stage))
+                    # Not the whole folder, to which that run may still be adding files of its own.
+                    for file in (*outcome.files, RESULT):
+                        link_files(folder / file, self.job.folder_of(self.stage) / file)
                     self.job.adopt(self.stage)
                 if self.stage == "train" and self.job.checkpoints:
                     shutil.rmtree(self.job.checkpoints, ignore_errors=True)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from cier.data.sample import synthetic_sample
-from cier.files import write_json
+from cier.files import link_files, staged, write_json
 from cier.models import model_class
 from cier.processes.liveness import Owner
 from cier.processes.machine import Slot
@@ -65,6 +65,18 @@ def test_a_stage_is_gone_when_no_job_has_all_its_files(step_of):
         third = step_of("c")
         assert bool(third.collect("a")) == is_found
         (third.job.folder / "model" / "result.json").unlink(missing_ok=True)
+
+
+def test_a_reused_stage_brings_nothing_that_its_run_is_still_adding(step_of):
+    first, second = step_of("a"), step_of("b")
+    first.run(SLOT, ignore)
+    made = {path.name for path in (first.job.folder / "model").iterdir()}
+    with staged(first.job.folder / "model" / "code" / "files.py") as unfinished:
+        unfinished.touch()
+        assert second.collect("a")
+        link_files(first.job.folder, first.job.folder.with_name("published"))
+    assert {path.name for path in (second.job.folder / "model").iterdir()} == made
+    assert not first.job.folder.with_name("published").joinpath("model", "code").exists()
 
 
 def test_a_stage_whose_code_was_edited_is_not_to_be_cached(step_of):
