@@ -44,6 +44,16 @@ deployments:
     entrypoint: cier_flows.pipelines.grid.grid
     work_pool: *work_pool
 
+  - name: retrain
+    description: A final model from every row, with the settings and epochs that a benchmark chose.
+    entrypoint: cier_flows.pipelines.retrain.retrain
+    work_pool: *work_pool
+
+  - name: retrain
+    description: A final model from every row, with the settings and epochs that a benchmark chose.
+    entrypoint: cier_flows.pipelines.retrain.retrain
+    work_pool: *work_pool
+
   - name: prepare
     description: A dataset from a file or URL of reviews. Put it in ./data for `full-benchmark`.
     entrypoint: cier_flows.pipelines.prepare.prepare

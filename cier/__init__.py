@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cier.preparing.prepare import export, prepare
     from cier.querying.predictor import load
+    from cier.researching import load_split, score
 
-__all__ = ["export", "load", "prepare"]
+__all__ = ["export", "load", "load_split", "prepare", "score"]
 __version__ = "0.2.0.dev0"
 
 _HOMES = {
     "export": "cier.preparing.prepare",
     "prepare": "cier.preparing.prepare",
     "load": "cier.querying.predictor",
+    "load_split": "cier.researching",
+    "score": "cier.researching",
+    "benchmark": "cier_flows.api",
 }
 
 

@@ -23,6 +23,11 @@ FEWEST_FREE_BYTES = 100 * 2**20  # for a run to start
 _FULL_BELOW_BYTES = 2**20
 
 
+def home(*parts: str) -> Path:
+    """CIER_HOME, or a path in it."""
+    return Path(os.environ.get("CIER_HOME") or ".cier").expanduser().resolve().joinpath(*parts)
+
+
 def checked(path: Path) -> Path:
     """`path`, if it is a file of a size that we read."""
     if not path.is_file():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -64,7 +64,8 @@ def pretrained_parts(settings: BaseModel) -> Parts:
     return [
         (getattr(settings, key), getattr(settings, f"{key}_revision", None))
         for key, field in type(settings).model_fields.items()
-        if _ANCHORED in field.metadata
+        if getattr(settings, key)
+        and (_ANCHORED in field.metadata or PretrainedName in get_args(field.annotation))
     ]
 
 

@@ -20,6 +20,9 @@ class Protocol(Config):
     calibrated_judge: bool = True
     match_encoder: PretrainedName = MATCH_ENCODER
     steerability_rows: PositiveInt = 100
+    ranked_users: PositiveInt = 1_000  # a seeded sample, where more have test rows
+    # Also rank by the rating alone with a model that takes long to rate every item.
+    rank_every_item: bool = False
     # Caps for short runs, on the training part and on each of the other two.
     max_training_rows: PositiveInt | None = None
     max_held_out_rows: PositiveInt | None = None

@@ -11,6 +11,9 @@ from typing import Any
 
 from cier.errors import UserError
 
+# The users' files whose top level is running now.
+being_run: list[Path] = []
+
 
 def anchored(address: str) -> str:
     """With its file's absolute path, so that any process finds it."""
@@ -51,10 +54,13 @@ def _run_file(path: Path) -> ModuleType:
             sys.path.append(str(path.parent))  # it may import the files beside it
         spec: Any = spec_from_file_location(name, path)
         module = sys.modules[name] = module_from_spec(spec)
+        being_run.append(path)
         try:
             # Not the loader, whose bytecode cache misses an edit within the same second.
             exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
+        finally:
+            being_run.remove(path)
     return sys.modules[name]

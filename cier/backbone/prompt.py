@@ -108,8 +108,8 @@ class _Targets:
         return torch.from_numpy(self._rows[[self._row_of[text] for text in texts]])
 
 
-# A benchmark has up to three tokenizers (the reference, CIER's and PEPLER's), and a second length
-# for cier-plus's keywords.
+# A benchmark has up to three tokenizers (the reference, CIER's and PEPLER's), and cier-plus
+# has a second length.
 _targets = lru_cache(maxsize=4)(_Targets)
 
 

@@ -1,21 +1,18 @@
 """The LLM judge: a language model says whether an explanation fits its predicted rating."""
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from cier.chat.client import Reply
+from cier.chat.server import ChatServer
+from cier.chat.settings import LlmSettings
 from cier.coherence.labels import A_WORD, GUIDANCE, LLM, shown_rating
-from cier.coherence.llm_client import LlmClient, Reply, Stopped
-from cier.coherence.llm_settings import LlmSettings
-from cier.files import write_json
-from cier.progress import Listener, Progress, ignore
+from cier.progress import Listener, ignore
 
 PROMPT = f"""{GUIDANCE}
 
@@ -35,7 +32,7 @@ class Sample(NamedTuple):
 
 class LlmJudge:
     def __init__(self, settings: LlmSettings, cache: Path) -> None:
-        self.settings, self.cache = settings, cache
+        self.settings, self._server = settings, ChatServer(settings, cache, PROMPT, _REPLY_TOKENS)
 
     def judge(
         self,
@@ -52,60 +49,16 @@ class LlmJudge:
             f"{self.settings.server}, for {sum(map(len, questions)):,} rows. "
             f"{len(replies) - len(missing):,} answers are cached."
         )
-        if missing:
-            replies |= self._ask(missing, listener)
+        replies |= self._server.ask(missing, listener)
         return [
             self._columns(sample, own, replies)
             for sample, own in zip(samples, questions, strict=True)
         ]
 
-    def _request(self, question: str) -> dict[str, Any]:
-        messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": question}]
-        brief = {"temperature": 0, "max_completion_tokens": _REPLY_TOKENS}
-        request = {"model": self.settings.model, "messages": messages}
-        return request if self.settings.reasoning else request | brief
-
-    def _path(self, question: str) -> Path:
-        asked = json.dumps([self.settings.base_url, self._request(question)])
-        digest = hashlib.sha256(asked.encode()).hexdigest()
-        return self.cache / digest[:2] / f"{digest}.json"
-
     def _cached(self, question: str) -> Reply | None:
         if not re.search(A_WORD, json.loads(question)["sentence"]):
             return Reply("no")  # it explains nothing, and is not worth paying for
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            return Reply(**json.loads(self._path(question).read_bytes()))
-        return None
-
-    def _ask(self, questions: Sequence[str], listener: Listener) -> dict[str, Reply]:
-        def ask(question: str) -> Reply | None:
-            try:
-                reply = client.ask(self._request(question))
-                # An empty reply that cost nothing is a server's hiccup, and worth asking again.
-                if reply.answer != "empty" or reply.input_tokens:
-                    write_json(self._path(question), reply._asdict())
-            except Stopped:
-                return None
-            except BaseException:
-                client.stop.set()
-                raise
-            return reply
-
-        replies = {}
-        with (
-            closing(LlmClient(self.settings)) as client,
-            ThreadPoolExecutor(self.settings.concurrency) as threads,
-        ):
-            try:
-                listener(Progress("ask", 0, len(questions)))
-                futures = {threads.submit(ask, question): question for question in questions}
-                for future in as_completed(futures):
-                    if reply := future.result():
-                        replies[futures[future]] = reply
-                        listener(Progress("ask", len(replies), len(questions)))
-            finally:
-                client.stop.set()  # requests under way are paid for, so they finish and are kept
-        return replies
+        return self._server.cached(question)
 
     def _columns(
         self, sample: Sample, questions: list[str], replies: dict[str, Any]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Literal, get_args
 from zlib import crc32
@@ -35,6 +35,8 @@ RECORD_COLUMNS = pl.Schema(
         "feature": pl.String(),
     }
 )
+# Where the source had them: the whole review, and when it was written.
+FURTHER_COLUMNS = pl.Schema({"text": pl.String(), "time": pl.Datetime("us", "UTC")})
 _PAIR_COLUMNS = pl.Schema({"user": pl.String(), "item": pl.String()})
 # A further column, where a classifier gave some of the ratings.
 FILLED = "rating_filled"
@@ -46,7 +48,7 @@ class Dataset:
     """Records as they were read: `cier_checks` decides whether they are fit to train on."""
 
     name: str
-    records: pl.DataFrame  # RECORD_COLUMNS, and perhaps others, which training does not read
+    records: pl.DataFrame  # RECORD_COLUMNS, and perhaps FURTHER_COLUMNS and FILLED
     splits: pl.DataFrame  # SPLIT_COLUMNS; `row` counts the records from 0
     synthetic: bool = False
     # The source's rows that made no record, with at least `user` and `item`.
@@ -99,8 +101,8 @@ class Dataset:
     def contents(self) -> str:
         """A short name for all that a stored copy holds."""
         dropped = None if self.dropped is None else self.dropped["user", "item"]
-        tables = dropped, self.items, self.ratings, self.records.select(pl.col("^time$"))
-        further = [crc32(t.write_csv().encode()) for t in tables if t is not None and t.width]
+        tables = dropped, self.items, self.ratings, self.records.select(pl.col("^(text|time)$"))
+        further = [_checksum(table) for table in tables if table is not None and table.width]
         return "-".join([self.fingerprint[:16], *(f"{checksum:x}" for checksum in further)])
 
     def save(self, folder: Path, notes: Mapping[str, Any] | None = None) -> None:
@@ -119,12 +121,13 @@ class Dataset:
                     table.write_parquet(temporary / name)
 
     @classmethod
-    def open(cls, folder: Path) -> Dataset:
+    def open(cls, folder: Path, with_reviews: bool = False) -> Dataset:
+        """The whole reviews are most of a dataset's size, so they are read only if asked for."""
         manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
         try:
             return cls(
                 manifest["name"],
-                _read_table(folder / RECORDS, RECORD_COLUMNS),
+                _read_table(folder / RECORDS, RECORD_COLUMNS, *["text"] * with_reviews),
                 _read_table(folder / SPLITS, SPLIT_COLUMNS),
                 manifest["synthetic"],
                 _read_table(folder / DROPPED, _PAIR_COLUMNS)
@@ -147,9 +150,15 @@ def optional_table(path: Path) -> pl.DataFrame | None:
     return pl.read_parquet(checked_parquet(path), glob=False) if path.is_file() else None
 
 
-def _read_table(path: Path, columns: pl.Schema) -> pl.DataFrame:
+def _checksum(table: pl.DataFrame) -> int:
+    return reduce(
+        lambda so_far, rows: crc32(rows.write_csv().encode(), so_far), table.iter_slices(100_000), 0
+    )
+
+
+def _read_table(path: Path, columns: pl.Schema, *optional: str) -> pl.DataFrame:
     table = pl.scan_parquet(checked_parquet(path), glob=False)
-    further = pl.selectors.by_name(FILLED, "time", require_all=False)
+    further = pl.selectors.by_name(FILLED, *optional, "time", require_all=False)
     return table.select(*columns, further).collect().cast(columns)
 
 

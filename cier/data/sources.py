@@ -9,12 +9,14 @@ from cier.data.sample import SAMPLE_NAME, synthetic_sample
 from cier.errors import UserError
 
 
-def load_dataset(source: str) -> Dataset:
+def load_dataset(source: str, with_reviews: bool = False) -> Dataset:
     """`source` is a dataset's folder, or the built-in sample's name."""
     if source == SAMPLE_NAME:
         return synthetic_sample()
     folder = _dataset_folder(source)
-    return read_published(folder) if (folder / REVIEWS).exists() else Dataset.open(folder)
+    if (folder / REVIEWS).exists():
+        return read_published(folder)
+    return Dataset.open(folder, with_reviews)
 
 
 def name_sources(sources: Iterable[str]) -> dict[str, str]:

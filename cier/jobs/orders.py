@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from filelock import FileLock
 
-from cier.data.dataset import MANIFEST, Part
+from cier.data.dataset import MANIFEST, SPLITS, Dataset, Part
 from cier.data.sources import load_dataset
 from cier.errors import UserError
 from cier.files import staged
@@ -15,8 +16,9 @@ from cier.jobs.base import BaseJob
 from cier.jobs.job import Job
 from cier.jobs.outcome import Stage
 from cier.jobs.study_job import StudyJob
-from cier.models import FLOORS
+from cier.models import FLOORS, label_of
 from cier.models.base import ModelConfig
+from cier.protocol import Protocol
 from cier.sentiment.interactions import Interactions, StudyProtocol
 from cier.settings.plan import Plan
 from cier.settings.presets import deepspeed_settings
@@ -33,23 +35,33 @@ class StoredData:
     parameters: dict[str, Any]
     validation: dict[str, Any] = field(default_factory=dict)  # what the data checks found
 
+    def test_rows(self, protocol: Protocol) -> int:
+        """Over the splits that will run."""
+        parts = pl.read_parquet(self.path / SPLITS, glob=False).filter(part="test")["split"]
+        counts = (int((parts == split).sum()) for split in self.splits)
+        return sum(min(count, protocol.max_held_out_rows or count) for count in counts)
 
-def store_dataset(source: str, name: str, store: Path) -> StoredData:
-    dataset = load_dataset(source)
-    folder = store / dataset.contents
+
+def store_dataset(source: str, name: str, copies: Path) -> StoredData:
+    return store(load_dataset(source, with_reviews=True), name, copies)
+
+
+def store(dataset: Dataset, name: str, copies: Path) -> StoredData:
+    folder = copies / dataset.contents
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             dataset.save(folder)
     parameters = {"data_fingerprint": dataset.fingerprint, "synthetic_data": dataset.synthetic}
+    parameters["data.copy"] = folder.name
     sizes = {f"data.{kind}": count for kind, count in dataset.sizes.items()}
     return StoredData(name, folder, dataset.split_numbers, parameters | sizes)
 
 
 def store_interactions(
-    data: Interactions, name: str, protocol: StudyProtocol, store: Path
+    data: Interactions, name: str, protocol: StudyProtocol, copies: Path
 ) -> StoredData:
     """The sentiment study's data. Its splits are its seeds, counted from 1."""
-    path = store / f"interactions-{data.fingerprint[:16]}.parquet"
+    path = copies / f"interactions-{data.fingerprint[:16]}.parquet"
     if not path.exists():
         with staged(path) as temporary:
             data.table.write_parquet(temporary)
@@ -57,10 +69,13 @@ def store_interactions(
     return StoredData(name, path, list(range(1, protocol.seeds + 1)), parameters)
 
 
-def find_dataset(parameters: Mapping[str, Any], store: Path) -> Path | None:
-    """The copy that the job with these parameters read, if the store has it."""
-    copies = store.glob(f"{parameters['data_fingerprint'][:16]}*/{MANIFEST}")
-    return next((manifest.parent for manifest in sorted(copies)), None)
+def find_dataset(parameters: Mapping[str, Any], copies: Path) -> Path | None:
+    """The copy that the job with these parameters read, if that folder has it.
+
+    Copies with the same rows can differ in the rest. Runs of format 1 do not say which was theirs.
+    """
+    name = parameters.get("data.copy", f"{parameters['data_fingerprint'][:16]}*")
+    return next((manifest.parent for manifest in sorted(copies.glob(f"{name}/{MANIFEST}"))), None)
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,8 @@ class Order:
         # The model first, since MLflow's list shows only the start of a name.
         split = f" · split {job.split}" if isinstance(job, Job) else ""
         label = f"{title} · seed {job.seed}{split} · {data.name}"
-        own = {"dataset": data.name, "model": job.model, "split": job.split, "seed": job.seed}
+        own = {"dataset": data.name, "split": job.split, "seed": job.seed}
+        own["model"] = label_of(job.model)
         keys = {stage: job.key(stage) for stage in job.stages}
         checkpoint_key = job.checkpoint_key() if "train" in keys else ""
         parameters = job.parameters() | data.parameters | parameters | own
@@ -113,9 +129,9 @@ def job_order(
     """A grid gives its own `config`, the settings that it `tuned`, and the metric that chooses."""
     config = config or plan.configs[model]
     job = replace(planned_job(plan, data.path, split, model), config=config, scored_part=part)
-    title = f"{model} (tuned)" if tuned else model
+    title = label_of(model) + " (tuned)" * bool(tuned)
     if part != "test":
-        title = " ".join([model, *(f"{key}={getattr(config, key)}" for key in tuned)])
+        title = " ".join([label_of(model), *(f"{key}={getattr(config, key)}" for key in tuned)])
     role = {"tuned": " ".join(tuned), "tuned.by": tuned_by}
     return Order.of(job, data, title, plan.parameters() | role)
 

@@ -12,6 +12,7 @@ from cier.data.dataset import TITLES
 from cier.errors import UserError
 from cier.files import RESULT, read_manifest, write_json
 from cier.jobs.keys import digest, file_key
+from cier.ranking import CHOICES
 from cier.training.saved import SEEN
 
 FORMAT_VERSION = 1
@@ -23,7 +24,7 @@ STAGE_FOLDERS: dict[Stage, str] = {"train": "model", "infer": "inference", "scor
 CurvePoint = tuple[int, dict[str, float]]
 
 # A job puts its own dataset's beside a model, so they are no part of what training made.
-_OF_THE_DATASET = (SEEN, TITLES)
+_OF_THE_DATASET = (SEEN, TITLES, CHOICES)
 _LIBRARIES = "cier torch transformers tokenizers sentencepiece peft deepspeed numpy polars"
 
 

@@ -28,8 +28,8 @@ def predict_rows(
     pairs = trained.ids.pairs(rows["user"], rows["item"])
     ratings, explanations = predict_together(trained.model, pairs, listener)
     seconds = time.perf_counter() - started
-    if not ratings and not explanations:
-        raise UserError(f"{trained.name} gave neither ratings nor explanations.")
+    if not (ratings or explanations or trained.model.ranks_by_popularity):
+        raise UserError(f"{trained.label} gave neither ratings nor explanations.")
     table = rows.select(
         "user",
         "item",

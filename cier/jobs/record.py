@@ -43,8 +43,8 @@ class Record:
         return rows
 
     def save(self) -> Result:
-        job, folder = self._job, self._folder
-        identity = self.parameters["dataset"], job.model, job.split, folder.name
+        folder, parameters = self._folder, self.parameters
+        identity = parameters["dataset"], parameters["model"], self._job.split, folder.name
         result = Result(*identity, self.figures, self.parameters, folder).with_labels()
         result.save()
         return result

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from cier.models.base import Examples
+from cier.models.base import Examples, Pairs, Tensors
 
 _ROUNDS = 60
 # The ends of the range in which a penalty is sought.
@@ -55,3 +56,27 @@ def fit_biases(
                 penalties[side] = float(ratio.nan_to_num(_PENALTIES[1]).clamp(*_PENALTIES))
     item, user = map(Side, owners, penalties, biases, strict=True)
     return FittedBiases(mean, user, item)
+
+
+def rate_by_biases(facts: Tensors, pairs: Pairs) -> Tensor:
+    user, item = facts["user_bias"], facts["item_bias"]
+    return facts["mean_rating"] + user[pairs.user_idx] + item[pairs.item_idx]
+
+
+def biases_with_newcomers(facts: Tensors, rows: Examples) -> Tensors:
+    """`user_bias` and `item_bias`, each with its new owners before the last, which is UNSEEN's.
+
+    The others stay as they are. Models of format 1 kept no penalties, and had the default ones.
+    """
+    penalties = facts.get("penalties", torch.tensor([15.0, 10.0]))
+    owners = {"user_bias": rows.pairs.user_idx, "item_bias": rows.pairs.item_idx}
+    known, biases = {name: len(facts[name]) - 1 for name in owners}, {}
+    for name, own in owners.items():
+        new = max(0, int(own.max()) + 1 - known[name])
+        biases[name] = torch.cat([facts[name], facts[name][-1].expand(new)])
+    for (name, own), penalty in zip(owners.items(), penalties, strict=True):
+        errors = rows.ratings - facts["mean_rating"] - sum(biases[k][v] for k, v in owners.items())
+        size = len(biases[name])
+        shifts = own.bincount(errors, size) / (own.bincount(minlength=size) + penalty).clamp(min=1)
+        biases[name][known[name] :] += shifts[known[name] :]
+    return biases

@@ -40,6 +40,7 @@ def fit_shared_biases(
     # The last of each is the average one, which UNSEEN indexes.
     return {
         "mean_rating": ratings.mean(),
+        "penalties": torch.tensor([user_penalty, item_penalty]),
         "user_bias": torch.cat([user, user.mean()[None]]),
         "item_bias": torch.cat([item, item.mean()[None]]),
     }

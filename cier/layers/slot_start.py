@@ -13,11 +13,10 @@ from torch import Tensor
 
 from cier.backbone.attention import PackedRows
 from cier.backbone.lora import LoraModel
+from cier.layers.ratings import rating_distribution
 
-_GAIN = 2.0  # ratings 1 and 5 start twice as far apart as the words of blame and praise
+_GAIN = 2.0  # the five ratings stand twice as far apart as their words
 _RIDGE = 0.01
-# Of the column of B. The size goes into A, where Adam's steps would otherwise swamp it.
-_OUTPUT_LENGTH = 0.3
 
 
 class _Reached(Exception):
@@ -31,34 +30,38 @@ def start_slot(
     rows: Tensor,
     real: Tensor,
     slot: int,
-    ratings: Tensor,
-    opinions: Tensor,
+    slots: Tensor,
+    words: Tensor,
 ) -> None:
-    """Set one rank of the adapter on the first feed-forward block's output, if it has one.
+    """Set the adapter on the first feed-forward block's output, if it has one.
 
-    `rows` [rows, positions, width] follow `prefix`, and have `ratings` in the column `slot`.
-    `opinions` [2, words, width] are the vectors of words of blame, and of praise.
+    `rows` [rows, positions, width] follow `prefix`; their column `slot` is overwritten.
+    `slots` [5, width] are what whole ratings put there, and `words` what they should read as.
     """
     if (layer := model.first_feed_forward_output()) is None:
         return
 
-    def run(rows: Tensor, real: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        layout = PackedRows(len(prefix), real, model.device)
+    def run(rows: Tensor, real: Tensor, fed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rows, layout = rows.clone(), PackedRows(len(prefix), real, model.device)
+        rows[:, slot] = fed
         inputs = torch.cat([prefix, layout.pack(rows)])[None]
         return *_passing_through(layer, lambda: model(inputs, layout)), layout.index[:, slot]
 
-    activations, _, at_slot = run(rows, real)
-    stars = torch.zeros(len(activations)).index_put((at_slot,), ratings - 3)
-    reader = _ridge(activations.double(), stars.double())
+    ratings = rating_distribution(torch.linspace(1, 5, len(rows)))
+    activations, _, at_slot = run(rows, real, ratings @ slots)
+    wanted = torch.zeros(len(activations), 5).index_put((at_slot,), ratings)
+    reader = _ridge(activations.double(), wanted.double()).float()
 
-    words = opinions.flatten(0, 1)
-    worded = torch.cat([rows[:1, :slot].expand(len(words), -1, -1), words[:, None]], dim=1)
-    _, outputs, at_slot = run(worded, torch.ones(worded.shape[:2], dtype=torch.bool))
-    blame, praise = (words + outputs[at_slot]).view_as(opinions).mean(dim=1)
-    star = _GAIN * (praise - blame) / 4 / layer.scaling["default"]
-    size = star.norm().clamp(min=1e-6) / _OUTPUT_LENGTH
-    layer.lora_A["default"].weight[0] = reader * size
-    layer.lora_B["default"].weight[:, 0] = star / size
+    fed = torch.cat([slots, words])
+    alike = rows[:1, : slot + 1].expand(len(fed), -1, -1)
+    _, outputs, at_slot = run(alike, torch.ones(alike.shape[:2], dtype=torch.bool), fed)
+    as_digits, as_words = (fed + outputs[at_slot]).chunk(2)
+    change = torch.lerp(as_words.mean(0), as_words, _GAIN) - as_digits
+
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+    basis = torch.linalg.svd(change, full_matrices=False).Vh[: len(down)]
+    down[: len(basis)] = basis @ change.T @ reader.T / layer.scaling["default"]
+    up[:, : len(basis)] = basis.T
 
 
 def _passing_through(layer: Any, forward: Callable[[], object]) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from cier.metrics import (
     ranking,
     rating,
     text,
+    top_ten,
 )
 from cier.metrics.metric import Metric, Subject
 
@@ -19,7 +20,7 @@ _OF_PREDICTIONS = rating, features, text, invented, match, bertscore, rule, verd
 
 METRICS = {
     declared.key: declared
-    for module in (*_OF_PREDICTIONS, classes, ranking, cost)
+    for module in (*_OF_PREDICTIONS, top_ten, classes, ranking, cost)
     for declared in vars(module).values()
     if isinstance(declared, Metric)
 } | {each[key].key: each[key] for key in chance.LIFT for each in (chance.CHANCE, chance.LIFT)}

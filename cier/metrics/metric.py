@@ -11,6 +11,7 @@ Subject = Literal[
     "chance",
     "further",
     "coherence",
+    "lists",
     "classifiers",
     "ranking",
     "cost",

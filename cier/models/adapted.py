@@ -1,5 +1,6 @@
 """What CIER and cier-plus share: a frozen backbone with LoRA."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from cier.backbone.language_model import load_causal_model
 from cier.backbone.lora import LoraModel, LoraTargets
-from cier.backbone.prompt import decode_targets, end_of_text
+from cier.backbone.prompt import continuation, decode_targets, end_of_text
 from cier.devices import send
 from cier.models.base import Dimensions, Dropout, Tensors, TrainingConfig, Writer
 from cier.pretrained import PretrainedName, load_tokenizer, loaded_revision
@@ -38,11 +39,11 @@ _SMALL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
 # Tuned on validation rows; docs/settings.md gives the reasons.
 SMALL: dict[str, Any] = {
     "backbone": _SMALL_BACKBONE,
-    "lora_targets": "attention",
+    "lora_targets": "all_linear",
     "lora_rank": 8,
     "lora_dropout": 0,
-    "lora_learning_rate": 5e-4,
-    "decay_share": 0.3,
+    "lora_learning_rate": 1e-3,
+    "decay_share": 0.5,
     "batch_size": 32,
     "inference_batch_size": 256,
 }
@@ -98,6 +99,11 @@ class Adapted(Writer):
     def _parameter_groups(self) -> list[dict[str, Any]]:
         lora = [weight for weight in self.language_model.parameters() if weight.requires_grad]
         return [{"params": lora, "lr": self.config.lora_learning_rate}]
+
+    def _word_vectors(self, words: Iterable[str]) -> Tensor:
+        """[words, width]: the mean of each one's tokens."""
+        spelt = (continuation(self.tokenizer, word) for word in words)
+        return torch.stack([self._words(tokens).mean(0) for tokens in spelt])
 
     def _words(self, tokens: list[int] | Tensor) -> Tensor:
         return self.language_model.embed(

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -28,6 +28,8 @@ _MOST_STRETCH = 10
 
 # Named tensors on the CPU.
 Tensors = dict[str, Tensor]
+# What a model reads off its training rows: tensors, or text and numbers in plain containers.
+Facts = dict[str, Any]
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -97,6 +99,11 @@ class Examples:
     ratings: Tensor
     explanations: Sequence[str]
     features: Sequence[str]
+    # Polars tables, for a model that `reads_tables`. The first has the same rows, with `user`,
+    # `item`, `user_idx`, `item_idx`, `rating`, `explanation`, `feature`, `text` and `time`. The
+    # second has a row for each item index in order: `item`, `item_idx`, `title` and other facts.
+    table: Any = None
+    items: Any = None
 
 
 class Loss(NamedTuple):
@@ -117,10 +124,19 @@ def joint_loss(losses: Mapping[str, Loss]) -> Tensor:
 
 
 class Recommender(nn.Module):
-    presets: ClassVar[Mapping[str, ModelConfig]]  # "paper", "small" and "smoke"
+    presets: ClassVar[Mapping[str, ModelConfig]] = dict.fromkeys(
+        ("paper", "small", "smoke"), ModelConfig()
+    )
+    # Whether `Examples` has its tables, and so whether a change to them trains the model again.
+    # A user's own model always has them.
+    reads_tables: ClassVar[bool] = False
+    # If low, a benchmark has it rate every item for each test user. If high, it rates only the
+    # pairs that it explains.
+    rating_cost: ClassVar[Literal["low", "usual", "high"]] = "usual"
+    ranks_by_popularity: ClassVar[bool] = False
 
     def __init__(
-        self, config: Any, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
+        self, config: Any, dimensions: Dimensions, facts: Facts, dtype: torch.dtype
     ) -> None:
         """`dtype` is for frozen pretrained weights. Trained ones are always fp32."""
         super().__init__()
@@ -129,14 +145,17 @@ class Recommender(nn.Module):
         self.facts = facts
 
     @classmethod
-    def survey(
-        cls, config: Any, dimensions: Dimensions, training: Examples, device: str
-    ) -> Tensors:
+    def survey(cls, config: Any, dimensions: Dimensions, training: Examples, device: str) -> Facts:
         """The model's `facts`: what it reads off the training rows, such as a vocabulary.
 
         They are saved with it, except those whose name starts with `training_`.
         """
         return {}
+
+    @classmethod
+    def notice(cls, config: Any, rows: int) -> str | None:
+        """What a user must be told before it answers that many rows, such as what it will cost."""
+        return None
 
     @property
     def takes_rating(self) -> bool:
@@ -167,6 +186,13 @@ class Recommender(nn.Module):
         """Each pair's distribution over the five ratings and its keyword, if the model has them."""
         return None, None
 
+    def with_newcomers(self, rows: Examples) -> Self | None:
+        """A copy that also knows these rows' users and items, or None if that takes training.
+
+        Their indices go on from those that it has. Its answers for the others stay as they are.
+        """
+        return None
+
     def save_weights(self, folder: Path) -> None:
         # Copies, since under ZeRO the weights are views of one flat buffer.
         if weights := {name: weight.detach().clone() for name, weight in self._weights()}:
@@ -189,6 +215,9 @@ class Recommender(nn.Module):
 
 
 class Trainable(Recommender, ABC):
+    presets: ClassVar[Mapping[str, ModelConfig]] = dict.fromkeys(
+        ("paper", "small"), TrainingConfig()
+    ) | {"smoke": TrainingConfig(epochs=2)}
     config: TrainingConfig
 
     @property

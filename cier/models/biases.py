@@ -1,12 +1,14 @@
 """The floor for ratings: the mean, plus a regularised bias for the user and one for the item."""
 
-from typing import Any, ClassVar
+from copy import copy
+from typing import Any, ClassVar, Self
 
+import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cier.layers.biases import fit_biases
+from cier.layers.biases import biases_with_newcomers, fit_biases, rate_by_biases
 from cier.models.base import Dimensions, Examples, ModelConfig, Pairs, Recommender, Tensors
 
 
@@ -18,6 +20,7 @@ class BiasesConfig(ModelConfig):
 
 
 class Biases(Recommender):
+    rating_cost = "low"
     presets: ClassVar[dict[str, ModelConfig]] = dict.fromkeys(
         ("paper", "small", "smoke"), BiasesConfig()
     )
@@ -32,8 +35,13 @@ class Biases(Recommender):
             "mean_rating": fitted.mean,
             "user_bias": pad(fitted.user.biases, (0, 1)),
             "item_bias": pad(fitted.item.biases, (0, 1)),
+            "penalties": torch.tensor([fitted.user.penalty, fitted.item.penalty]),
         }
 
+    def with_newcomers(self, rows: Examples) -> Self:
+        extended = copy(self)
+        extended.facts = self.facts | biases_with_newcomers(self.facts, rows)
+        return extended
+
     def rate(self, pairs: Pairs) -> Tensor:
-        user, item = self.facts["user_bias"], self.facts["item_bias"]
-        return self.facts["mean_rating"] + user[pairs.user_idx] + item[pairs.item_idx]
+        return rate_by_biases(self.facts, pairs)

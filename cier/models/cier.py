@@ -15,11 +15,18 @@ from torch.nn.functional import cross_entropy, pad
 
 from cier.backbone.attention import CachedRows, PackedRows
 from cier.backbone.continuation import Writing
-from cier.backbone.prompt import NO_TOKEN, build_prompt, continuation, encode_targets
+from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
 from cier.decoding import DecodingState, greedy_decode
 from cier.devices import send
 from cier.layers.id_start import WordSpace, rating_facts
 from cier.layers.ids import IdEmbedding
+from cier.layers.ratings import (
+    RATING_WORDS,
+    expected_rating,
+    rating_distribution,
+    smooth_ratings,
+    soft_rating_embedding,
+)
 from cier.layers.slot_start import start_slot
 from cier.models.adapted import SMALL, SMOKE, Adapted, AdaptedConfig
 from cier.models.base import (
@@ -35,7 +42,8 @@ from cier.pretrained import load_tokenizer
 
 Schedule = Literal["curriculum", "two_stage", "vanilla"]
 
-_BLAME, _PRAISE = ("bad", "terrible", "poor", "awful"), ("great", "excellent", "good", "wonderful")
+_BLAME = (" bad", " terrible", " poor", " awful")
+_PRAISE = (" great", " excellent", " good", " wonderful")
 _SLOT_ROWS, _SLOT_TOKENS = 128, 20  # of the sample on which the slot's start is fitted
 
 
@@ -55,31 +63,6 @@ class CierConfig(AdaptedConfig):
     schedule: Schedule = "curriculum"  # of the keyword and explanation tasks
     rating_slot: Literal["sr2we", "linear", "absent"] = "sr2we"
     mask_rating: bool = False  # CIER-M: the slot is masked while the explanation is written
-
-
-def rating_distribution(ratings: Tensor) -> Tensor:
-    """[rows, 5]: one-hot for a whole rating, split between its neighbours for a fractional one."""
-    distance = (ratings[:, None] - torch.arange(1, 6, device=ratings.device)).abs()
-    return torch.clamp(1 - distance, min=0)
-
-
-def expected_rating(distribution: Tensor) -> Tensor:
-    """Equation 2."""
-    return distribution @ torch.arange(1.0, 6.0, device=distribution.device)
-
-
-def soft_rating_embedding(distribution: Tensor, verbalizer_embeddings: Tensor) -> Tensor:
-    """SR2WE, equation 3."""
-    return distribution @ verbalizer_embeddings.float()
-
-
-def smooth_ratings(distribution: Tensor, probability: float, generator: torch.Generator) -> Tensor:
-    """Equation 5 with two neighbours, so only for ratings from 2 to 4."""
-    draw, share = torch.rand(2, len(distribution), 1, generator=generator)
-    has_neighbours = (distribution[:, [0, 4]] == 0).all(dim=1, keepdim=True)
-    alpha = share * 2 / 3 * ((draw < probability) & has_neighbours)
-    neighbours = distribution.roll(1, dims=1) + distribution.roll(-1, dims=1)
-    return torch.lerp(distribution, neighbours / 2, alpha)
 
 
 def explanation_probability(step: int, steps: int, schedule: Schedule = "curriculum") -> float:
@@ -105,11 +88,8 @@ _SMALL: dict[str, Any] = SMALL | {
     "id_init_gain": 0.02,
     "id_learning_rate": 2e-3,
     "projection_learning_rate": 1e-4,
-    "lora_targets": "all_linear",
-    "lora_learning_rate": 1e-3,
     "rating_weight": 0.5,
     "epochs": 2,
-    "decay_share": 0.5,
 }
 
 
@@ -259,11 +239,9 @@ class Cier(Adapted):
     @torch.no_grad()
     def _start_from_training_rows(self) -> None:
         facts = {name.removeprefix("training_"): fact for name, fact in self.facts.items()}
-        spelt = (continuation(self.tokenizer, f" {word}") for word in (*_BLAME, *_PRAISE))
-        opinions = torch.stack([self._words(each).mean(0) for each in spelt]).unflatten(0, (2, -1))
         if self.config.id_start == "training_rows":
             words = self._words(torch.arange(len(self.tokenizer)))
-            blame, praise = opinions.mean(dim=1)
+            blame, praise = (self._word_vectors(each).mean(0) for each in (_BLAME, _PRAISE))
             space = WordSpace(words, facts["explanation"], facts["keyword"], praise - blame)
             self.star = space.star
             for side in ("user", "item"):
@@ -271,33 +249,40 @@ class Cier(Adapted):
                 table.start_at(space.vectors(facts[f"{side}_idx"], facts[f"{side}_bias"]))
         if self.config.slot_start == "sentiment" and self.takes_rating:
             rows = torch.linspace(0, len(facts["explanation"]) - 1, _SLOT_ROWS).long()
-            ratings = torch.linspace(1, 5, _SLOT_ROWS)
             task = torch.tensor(self.prompt.explanation_task).expand(len(rows), -1)
             tokens = torch.cat([task, facts["explanation"][rows, :_SLOT_TOKENS]], dim=1)
             question = self._rating_question(Pairs(facts["user_idx"], facts["item_idx"])[rows])
-            answer = self._from_rating(rating_distribution(ratings), tokens.clamp(min=0))
+            answer = self._from_rating(torch.zeros(len(rows), 5), tokens.clamp(min=0))
             start_slot(
                 self.language_model,
                 prefix=self._words(self.prompt.instruction),
                 rows=torch.cat([question, answer], dim=1),
                 real=pad(tokens != NO_TOKEN, (question.shape[1] + 1, 0), value=True),
                 slot=question.shape[1],
-                ratings=ratings,
-                opinions=opinions,
+                slots=self._from_rating(torch.eye(5), task[:5, :0])[:, 0],
+                words=self._word_vectors(RATING_WORDS),
             )
 
     def _parameter_groups(self) -> list[dict[str, Any]]:
         config = self.config
         tables = [w for name, w in self.ids.named_parameters() if ".projection." not in name]
         projections = [w for name, w in self.ids.named_parameters() if ".projection." in name]
-        return [
+        [lora] = super()._parameter_groups()
+        groups = [
             {"params": tables, "lr": config.id_learning_rate},
             {
                 "params": projections,
                 "lr": config.projection_learning_rate or config.id_learning_rate,
             },
-            *super()._parameter_groups(),
+            lora,
         ]
+        layer = self.language_model.first_feed_forward_output()
+        if layer and config.slot_start == "sentiment" and self.takes_rating:
+            # Where ratings say little of the text, Adam's steps would only wear its start away.
+            held = [weight for weight in layer.parameters() if weight.requires_grad]
+            lora["params"] = [w for w in lora["params"] if not any(w is each for each in held)]
+            groups.append({"params": held, "lr": 0.0})
+        return groups
 
     def _start(
         self, words: list[int], pairs: Pairs, ratings: Tensor | None

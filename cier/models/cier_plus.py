@@ -1,136 +1,149 @@
-"""cier-plus: choose the rating and the keywords first, then write the sentence from both.
+"""Our model: it writes from the rating, in the words of this user and of this item's reviewers.
 
 docs/cier-plus.md has the method, and the ablation that kept each part.
 """
 
-from typing import Any, ClassVar
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
-from cier.backbone.continuation import start_writing, teacher_force
-from cier.backbone.prompt import NO_TOKEN, continuation, encode_targets, opening
-from cier.decoding import DecodingState, Guided, Penalised
+from cier.decoding import DecodingState
 from cier.devices import send
-from cier.layers.keywords import MOST_KEYWORDS, Keywords, keywords_of
+from cier.layers import habits
+from cier.layers.biases import biases_with_newcomers, fit_biases
+from cier.layers.phrases import Sentences, phrases_with_newcomers, survey_phrases
 from cier.layers.shared_biases import fit_shared_biases
-from cier.models.adapted import SMALL, SMOKE, Adapted, AdaptedConfig
-from cier.models.base import Dimensions, Examples, Loss, ModelConfig, Pairs, Tensors
-from cier.models.baseline import text_loss
-from cier.models.biases import Biases, BiasesConfig
-from cier.models.cier import rating_distribution, soft_rating_embedding
+from cier.layers.steering import Steered
+from cier.models.adapted import SMALL, SMOKE
+from cier.models.base import Dimensions, Examples, Facts, ModelConfig, Pairs
+from cier.models.worded import WordedConfig, WritingFromRating
+from cier.pretrained import load_tokenizer
 
-# Saved models depend on these. A backbone knows what the words mean, while from the few low
-# ratings in reviews it could hardly learn what a digit should do to a sentence.
-_RATING_WORDS = (" terrible", " bad", " okay", " good", " great")
-_OPENING, _FILLER, _BEFORE_TARGET = "Review", ",", ': "'
-# The same in every row, so that a batch's rows start to write together.
-_KEYWORD_TOKENS = 6
+# Sharing explains some of each bias, so what is left is held closer to zero than the floor's.
+_PENALTY_FACTOR = 1.5
+_LEAST_RATIO = 0.3  # to its usual chance, of a token that the history lacks
+# Added to the logit of EOS at first, and then for each token past half of the longest sentence.
+_EARLY_END, _LATE_END = -1.0, 0.7
 
 
-class CierPlusConfig(AdaptedConfig):
+class CierPlusConfig(WordedConfig):
     inference_only: ClassVar[set[str]] = {
         "inference_batch_size",
-        "keywords",
         "guidance",
         "repetition_penalty",
+        "habit_weight",
+        "rarity_weight",
+        "item_emphasis",
+        "phrase_weight",
+        "plausible_within",
+        "invention_penalty",
     }
 
-    user_bias_penalty: PositiveFloat = 15.0
-    item_bias_penalty: PositiveFloat = 10.0
+    # Estimated from the training rows, if none.
+    user_bias_penalty: PositiveFloat | None = None
+    item_bias_penalty: PositiveFloat | None = None
     bias_sharing: NonNegativeFloat = 0.3
-    keywords: int = Field(default=MOST_KEYWORDS, ge=1, le=MOST_KEYWORDS)
-    guidance: NonNegativeFloat = 1.0
-    repetition_penalty: NonNegativeFloat = 2.0
+    guidance: NonNegativeFloat = 2.0
+    habit_weight: NonNegativeFloat = 22.0
+    rarity_weight: NonNegativeFloat = 0.5
+    item_emphasis: NonNegativeFloat = 1.75
+    phrase_weight: NonNegativeFloat = 1.0
+    plausible_within: PositiveFloat = 5.0
+    invention_penalty: NonNegativeFloat = 4.0
 
 
-class CierPlus(Adapted):
+class CierPlus(WritingFromRating):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierPlusConfig(epochs=2),
         "small": CierPlusConfig(**SMALL, epochs=1),
         "smoke": CierPlusConfig(**SMOKE),
     }
+    reads_tables = True
     config: CierPlusConfig
-    rating_words: Tensor
 
     @classmethod
-    def survey(
-        cls, config: Any, dimensions: Dimensions, training: Examples, device: str
-    ) -> Tensors:
-        settings = config.user_bias_penalty, config.item_bias_penalty, config.bias_sharing
-        return fit_shared_biases(training, *settings) | Keywords.survey(training, dimensions.items)
+    def survey(cls, config: Any, dimensions: Dimensions, training: Examples, device: str) -> Facts:
+        tokenizer = load_tokenizer(config.backbone, config.backbone_revision)
+        floor = fit_biases(training)
+        biases = fit_shared_biases(
+            training,
+            config.user_bias_penalty or _PENALTY_FACTOR * floor.user.penalty,
+            config.item_bias_penalty or _PENALTY_FACTOR * floor.item.penalty,
+            config.bias_sharing,
+        )
+        return biases | habits.fit_habits(tokenizer, training) | survey_phrases(tokenizer, training)
 
     def __init__(
-        self, config: CierPlusConfig, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
+        self, config: CierPlusConfig, dimensions: Dimensions, facts: Facts, dtype: torch.dtype
     ) -> None:
         super().__init__(config, dimensions, facts, dtype)
-        self.keywords = Keywords(facts)
-        self.biases = Biases(BiasesConfig(), dimensions, facts, dtype)
-        self._opening = opening(self.tokenizer, _OPENING)
-        self._filler = continuation(self.tokenizer, _FILLER)[-1]
-        self._before_target = continuation(self.tokenizer, _BEFORE_TARGET)
-        words = [self._words(continuation(self.tokenizer, word)).mean(0) for word in _RATING_WORDS]
-        self.register_buffer("rating_words", torch.stack(words), persistent=False)
+        self._sentences = [Sentences(facts, side) for side in habits.SIDES]
 
-    @property
-    def takes_rating(self) -> bool:
-        return True
-
-    def encode(self, examples: Examples) -> Tensors:
-        """A training row is given its own rating and keywords."""
-        limit = self.dimensions.max_tokens
-        return super().encode(examples) | {
-            "keywords": self._spelt(keywords_of(examples, self.keywords.features)),
-            "target": encode_targets(self.tokenizer, examples.explanations, limit),
-        }
-
-    def forward(self, batch: Tensors) -> dict[str, Loss]:
-        lead = self._lead(batch["rating"], batch["keywords"])
-        forced = teacher_force(self.language_model, lead, batch["target"])
-        return {"text": text_loss(forced.logits.float(), forced.tokens)}
-
-    def loss_sizes(self, batch: Tensors) -> dict[str, int]:
-        return {"text": int((batch["target"] != NO_TOKEN).sum())}
-
-    def rate(self, pairs: Pairs) -> Tensor:
-        return self.biases.rate(pairs).float()
+    def with_newcomers(self, rows: Examples) -> Self:
+        extended = copy(self)
+        extended.facts = (
+            self.facts
+            | biases_with_newcomers(self.facts, rows)
+            | habits.habits_with_newcomers(self.facts, self.tokenizer, rows)
+            | phrases_with_newcomers(self.facts, self.tokenizer, rows)
+        )
+        extended._sentences = [Sentences(extended.facts, side) for side in habits.SIDES]
+        return extended
 
     @torch.inference_mode()
     def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
-        predicted, config = self.rate(pairs), self.config
-        keywords = self._spelt(self._likeliest(pairs))
-
-        def writing(given: Tensor) -> DecodingState:
-            lead = self._lead(given, keywords)
-            return start_writing(self.language_model, lead, self.dimensions.max_tokens)[1]
-
-        state = writing(predicted.clamp(1, 5) if ratings is None else ratings)
-        if config.guidance:
-            # Against the mean rating, not the opposite one, so that a usual rating is left alone.
-            usual = torch.full_like(predicted, float(self.facts["mean_rating"]))
-            state = Guided(state, writing(usual), config.guidance)
-        return predicted, Penalised(state, config.repetition_penalty)
+        predicted, config, device = self.rate(pairs), self.config, self.language_model.device
+        state = self._writing(predicted.clamp(1, 5) if ratings is None else ratings)
+        of_user, of_item = (
+            self._sentences[0].of(pairs.user_idx),
+            self._sentences[1].of(pairs.item_idx),
+        )
+        raised = self._gains(pairs) - config.invention_penalty * self._unnamed(of_item, pairs)
+        weights = self.facts["habit_weights"].sum(1).tolist()
+        late = (
+            torch.arange(self.dimensions.max_tokens + 1) - self.dimensions.max_tokens // 2
+        ).clamp(min=0)
+        return predicted, Steered(
+            state,
+            # A backbone may have more logits than its tokenizer has tokens.
+            send(pad(raised, (0, state.logits.shape[1] - raised.shape[1])), device),
+            list(zip((send(of_user, device), send(of_item, device)), weights, strict=True)),
+            config.phrase_weight,
+            config.plausible_within,
+            config.repetition_penalty,
+            self.eos,
+            send(_EARLY_END + _LATE_END * late, device),
+        )
 
     def details(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[None, list[str]]:
-        return None, [", ".join(own) for own in self._likeliest(pairs)]
+        """The keyword is the feature that the history raises most, of those that the item has."""
+        features = self.facts["feature_tokens"]
+        named = ~self._unnamed(self._sentences[1].of(pairs.item_idx), pairs)
+        gains = pad((self._gains(pairs) * named)[:, features], (0, 1))
+        best, places = gains.max(dim=1)
+        tokens = pad(features, (0, 1))[places].tolist()
+        return None, self.texts(
+            [[token] * (gain > 0) for token, gain in zip(tokens, best.tolist(), strict=True)]
+        )
 
-    def _likeliest(self, pairs: Pairs) -> list[list[str]]:
-        return self.keywords.likeliest(pairs.item_idx, self.config.keywords)
+    def _gains(self, pairs: Pairs) -> Tensor:
+        """[pairs, vocabulary]. A row with a thin history gets gains as large as any other's."""
+        config, rates = self.config, self.facts["token_rates"][0]
+        excess = habits.excess(self.facts, "user", pairs.user_idx)
+        excess += config.item_emphasis * habits.excess(self.facts, "item", pairs.item_idx)
+        gains = config.habit_weight * normalize(excess * habits.idf(rates))
+        ratios = (1 + excess / rates.clamp(min=1e-9)).clamp(min=_LEAST_RATIO)
+        gains += config.rarity_weight * ratios.log()
+        return gains
 
-    def _spelt(self, keywords: list[list[str]]) -> Tensor:
-        """[rows, _KEYWORD_TOKENS], cut or filled up."""
-        texts = [" ".join(own) for own in keywords]
-        tokens = encode_targets(self.tokenizer, texts, _KEYWORD_TOKENS)
-        return tokens.masked_fill((tokens == NO_TOKEN) | (tokens == self.eos), self._filler)
-
-    def _lead(self, ratings: Tensor, keywords: Tensor) -> Tensor:
-        """[rows, positions, width]: all that comes before the sentence."""
-        distribution = rating_distribution(send(ratings, self.language_model.device))
-        parts = [
-            self._words(self._opening).expand(len(ratings), -1, -1),
-            soft_rating_embedding(distribution, self.rating_words)[:, None],
-            self._words(keywords),
-            self._words(self._before_target).expand(len(ratings), -1, -1),
-        ]
-        return torch.cat(parts, dim=1)
+    def _unnamed(self, of_item: Tensor, pairs: Pairs) -> Tensor:
+        """[pairs, vocabulary]: the features that none of the item's sentences name."""
+        unnamed = torch.zeros(len(pairs), 1 + self.facts["token_rates"].shape[1], dtype=torch.bool)
+        unnamed[:, 1 + self.facts["feature_tokens"]] = (
+            (of_item >= 0).flatten(1).any(1, keepdim=True)
+        )
+        return unnamed.scatter_(1, 1 + of_item.flatten(1), False)[:, 1:]

@@ -109,15 +109,17 @@ class Erra(Peter):
         )
 
     def _aspects(self, rows: Tensors) -> Tensor:
+        facts: Tensors = self.facts
         if "row" in rows:
-            return self.facts["training_aspects"][rows["row"]]
-        return self.facts["aspects"][rows["user_idx"]]
+            return facts["training_aspects"][rows["row"]]
+        return facts["aspects"][rows["user_idx"]]
 
     def _retrieved(self, rows: Tensors, side: str) -> Tensor:
+        facts: Tensors = self.facts
         if "row" in rows:
-            slots = self.facts[f"training_{side}_slot"][rows["row"]]
-            return self.facts[f"training_{side}_retrieved"][slots]
-        return self.facts[f"{side}_retrieved"][rows[f"{side}_idx"]]
+            slots = facts[f"training_{side}_slot"][rows["row"]]
+            return facts[f"training_{side}_retrieved"][slots]
+        return facts[f"{side}_retrieved"][rows[f"{side}_idx"]]
 
     def _rate(self, lead: Tensor, states: Tensor) -> Tensor:
         ratings: Tensor = self.rating(torch.cat([states[:, 1], lead[:, 0], lead[:, 1]], dim=1))

@@ -47,7 +47,6 @@ class Nrt(WritingBaseline):
             start_at_mean=True,
             output_dropout=0.3,
             learning_rate=4e-3,
-            id_learning_rate=4e-3,
             rating_learning_rate=5e-5,
             max_gradient_norm=1,
             epochs=7,

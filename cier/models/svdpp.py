@@ -41,6 +41,7 @@ class Svdpp(Trainable):
         "small": SvdppConfig(factor_spread=0.02, regularisation=0.1, epochs=40, patience=5),
         "smoke": SvdppConfig(**SMOKE),
     }
+    rating_cost = "low"
     config: SvdppConfig
 
     def __init__(

@@ -20,3 +20,8 @@ class Answer:
     known_item: bool
     note: str | None
     title: str | None = None  # of the item
+    # Of a recommendation: the user's own items that led to it most, and their titles or else IDs.
+    because: list[str] | None = None
+    because_titles: list[str] | None = None
+    model: str | None = None
+    run: str | None = None  # the MLflow id of the job whose model it is

@@ -19,3 +19,9 @@ def chosen_job(results: Sequence[Result], model: str | None) -> Result:
         listed = ", ".join(f"{each.run_id} for {dataset}" for dataset, each in first.items())
         raise UserError(f"This run has several datasets. Give one job's id: {listed}.")
     return next(iter(first.values()))
+
+
+def suggested_job(results: Sequence[Result]) -> Result:
+    """For a hint: the first job of cier-plus or CIER, or else of any model that is no floor."""
+    order = {"cier-plus": 2, "cier": 1} | dict.fromkeys(FLOORS, -1)
+    return max(results, key=lambda result: order.get(result.model, 0))

@@ -24,6 +24,8 @@ _SCHEMA: dict[str, Any] = {
     "at_rating": pl.Float64,
     **dict.fromkeys(("known_user", "known_item"), pl.Boolean),
     **dict.fromkeys(("note", "title"), pl.String),
+    **dict.fromkeys(("because", "because_titles"), pl.List(pl.String)),
+    **dict.fromkeys(("model", "run"), pl.String),
 }
 
 
@@ -76,9 +78,10 @@ def write_answers(answers: Sequence[Answer], path: Path) -> None:
     table = pl.DataFrame(list(map(asdict, answers)), schema=_SCHEMA)
     if path.suffix.lower() == ".csv":
         shares = {f"p{n + 1}": pl.col("distribution").list.get(n) for n in range(5)}
-        write_sheet(
-            table.select(pl.exclude("distribution", "title"), **shares, title="title"), path
-        )
+        # After the shares, where they were added, so that no earlier column moves.
+        last = ["title", "because", "because_titles", "model", "run"]
+        table = table.with_columns(pl.col("because", "because_titles").list.join("; "), **shares)
+        write_sheet(table.select(pl.exclude("distribution", *last), *last), path)
         return
     with staged(path) as temporary:
         (table.write_ndjson if path.suffix.lower() == ".jsonl" else table.write_parquet)(temporary)
@@ -90,6 +93,8 @@ def answers_table(title: str, answers: Sequence[Answer]) -> Table:
     header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
     if len({answer.user for answer in answers}) == 1:
         header.remove("User")
+    if "Because of" in header and "Keyword" in header:
+        header.remove("Keyword")  # a terminal has no room for both
     notes = list(dict.fromkeys(answer.note for answer in answers if answer.note))
     return Table(title, header, [[row[name] for name in header] for row in rows], notes)
 
@@ -116,4 +121,5 @@ def _cells(answer: Answer) -> dict[str, str | Cell]:
         "At rating": "" if answer.at_rating is None else f"{answer.at_rating:g}",
         "Keyword": answer.keyword or "",
         "Explanation": answer.explanation or "",
+        "Because of": "; ".join(answer.because_titles or []),
     }

@@ -1,8 +1,12 @@
 """A saved model that answers in users' own IDs."""
 
+import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, get_args
 
 import polars as pl
 import torch
@@ -11,14 +15,23 @@ from safetensors import SafetensorError
 from cier.data.dataset import read_titles
 from cier.data.sources import load_dataset
 from cier.errors import UserError
-from cier.inference import batches, predict, rate
+from cier.files import RESULT, read_text
+from cier.inference import batches, predict
 from cier.models.base import Pairs
 from cier.progress import Listener, Progress, ignore
 from cier.querying.answer import DEFAULT_TOP, Answer
+from cier.querying.catalogue import Catalogue
+from cier.querying.newcomers import NEW_USER, read_ratings, with_item_ids
+from cier.ranking import CHOICES, RankedBy
+from cier.ranking.choice import ChoiceModel
+from cier.ranking.lists import Ranker
+from cier.training.fitting import examples
 from cier.training.runtime import Runtime
-from cier.training.saved import SEEN, TrainedModel
+from cier.training.saved import SEEN, KnownIds, TrainedModel
 
 Id = str | int
+_ALLOWED = "CIER_LLM_URL"
+_REASONS = 2  # of the user's own items, for each that is recommended
 
 
 def load(
@@ -37,6 +50,8 @@ def load(
         if seen is None and (folder / SEEN).is_file():
             seen = pl.read_parquet(folder / SEEN, glob=False)["user", "item"]
         trained = TrainedModel.open(folder, runtime)
+        choices = ChoiceModel.open(folder / CHOICES) if (folder / CHOICES).is_file() else None
+        run = _run_of(folder)
     except (
         pl.exceptions.PolarsError,
         SafetensorError,
@@ -47,24 +62,59 @@ def load(
         raise UserError(
             f"The model in {folder} is damaged: {error!r:.200}. Copy it again."
         ) from error
-    return Predictor(trained, seen, titles)
+    # A folder from elsewhere must not choose where this user's key is sent.
+    if (url := getattr(trained.model.config, "url", None)) and os.environ.get(_ALLOWED) != url:
+        raise UserError(f"This model asks the server at {url}. To let it, set {_ALLOWED}={url}")
+    trained.model.prepare_inference()
+    return Predictor(trained, Catalogue(seen, titles, choices), run)
+
+
+def _run_of(folder: Path) -> str | None:
+    """The job whose folder holds the model; or, for a copy, the job that trained it."""
+    results = (
+        each / RESULT
+        for each in (folder.parent, folder)
+        if folder.name == "model" or each == folder
+    )
+    return next(
+        (json.loads(read_text(each)).get("run_id") for each in results if each.is_file()), None
+    )
 
 
 class Predictor:
-    def __init__(
-        self, trained: TrainedModel, seen: pl.DataFrame | None, titles: Mapping[str, str]
-    ) -> None:
-        self.name, self._model, self._ids = trained.name, trained.model, trained.ids
-        self._seen, self._titles = seen, titles
-        self._model.prepare_inference()
+    def __init__(self, trained: TrainedModel, catalogue: Catalogue, run: str | None) -> None:
+        """`prepare_inference` must have been called."""
+        self.name, self.run, self.catalogue = trained.label, run, catalogue
+        self._trained, self._model, self._ids = trained, trained.model, trained.ids
+
+    @property
+    def takes_rating(self) -> bool:
+        return self._model.takes_rating
+
+    def with_ratings(self, ratings: Any, user: Id | None = None) -> Predictor:
+        """A copy that also knows these ratings: a file, a table, or one user's {item: rating}."""
+        given = read_ratings(ratings, None if user is None else str(user))
+        known = self._ids.items.keys() | self.catalogue.choices.items.keys()
+        given = with_item_ids(given, known, self.catalogue.titles)
+        trained = _with_newcomers(self._trained, given, self.catalogue.titles)
+        return Predictor(trained, self.catalogue.with_ratings(given), self.run)
 
     def explain(self, user: Id, item: Id, rating: float | None = None) -> Answer:
         """With `rating`, what the model would say had it predicted that."""
         return self.explain_pairs([user], [item], [rating])[0]
 
-    def recommend(self, user: Id, top: int = DEFAULT_TOP) -> list[Answer]:
-        """The items with the highest predicted ratings that the user has not reviewed."""
-        return self.recommend_many([user], top)
+    def recommend(
+        self,
+        user: Id = NEW_USER,
+        top: int = DEFAULT_TOP,
+        ratings: Any = None,
+        by: RankedBy = "choice",
+    ) -> list[Answer]:
+        """The user's best items, of those not reviewed. `ratings` are as for `with_ratings`."""
+        asked = self if ratings is None else self.with_ratings(ratings, user)
+        if user == NEW_USER and (users := asked.catalogue.newcomers):
+            return asked.recommend_many(users, top, by=by)
+        return asked.recommend_many([user], top, by=by)
 
     def explain_pairs(
         self,
@@ -92,37 +142,34 @@ class Predictor:
         top: int = DEFAULT_TOP,
         candidates: Mapping[str, Sequence[str]] | None = None,
         listener: Listener = ignore,
+        by: RankedBy = "choice",
     ) -> list[Answer]:
         """User after user, the best first. `candidates` are each user's items to choose among."""
         if top < 1:
             raise UserError(f"The number of items must be at least 1, not {top}.")
+        if by not in get_args(RankedBy):
+            raise UserError(f"Rank by one of {', '.join(get_args(RankedBy))}, not by '{by}'.")
         user_ids = list(dict.fromkeys(_as_ids(users)))
-        listed = {str(user): _as_ids(items) for user, items in (candidates or {}).items()}
-        unseen = self._unseen(user_ids) if candidates is None else map(listed.get, user_ids)
-        best: list[tuple[str, str]] = []
-        for done, (user, items) in enumerate(zip(user_ids, unseen, strict=True)):
-            listener(Progress("ranking for users", done, len(user_ids)))
-            if items := list(dict.fromkeys(items or [])):
-                ratings = rate(self._model, self._ids.pairs([user] * len(items), items))
-                if ratings is None:
-                    raise UserError(f"{self.name} predicts no ratings, so it cannot rank items.")
-                order = ratings.argsort(descending=True, stable=True)[:top]
-                best += [(user, items[number]) for number in order.tolist()]
-        return self.explain_pairs(
+        listed = candidates and {str(user): _as_ids(items) for user, items in candidates.items()}
+        requests, best, reasons = self.catalogue.requests(user_ids, listed), [], []
+        for done, items in enumerate(self._ranker.lists(requests, top, by)):
+            listener(Progress("ranking for users", done, len(requests)))
+            best += [(requests[done].user, item) for item in items]
+            is_personal = by == "choice" and not self._model.ranks_by_popularity
+            history = requests[done].history if is_personal else {}
+            reasons += self.catalogue.choices.reasons(history, items, _REASONS)
+        answers = self.explain_pairs(
             [user for user, _ in best], [item for _, item in best], None, listener
         )
+        titles = self.catalogue.titles
+        return [
+            replace(answer, because=own, because_titles=[titles.get(each, each) for each in own])
+            for answer, own in zip(answers, reasons, strict=True)
+        ]
 
-    def _unseen(self, users: list[str]) -> Iterable[list[str]]:
-        if self._seen is None:
-            raise UserError(
-                "This model was saved without the items that each user has reviewed. Give the "
-                "dataset that it was trained on: --dataset DIR."
-            )
-        pairs = self._seen.filter(pl.col("user").is_in(users)).group_by("user").agg("item")
-        seen = dict(pairs.iter_rows())
-        for user in users:
-            reviewed = set(seen.get(user, ()))
-            yield [item for item in self._ids.items if item not in reviewed]
+    @cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker(self._trained, self.catalogue.choices)
 
     def _check(self, ratings: Sequence[float | None]) -> None:
         for rating in ratings:
@@ -160,7 +207,9 @@ class Predictor:
                 known_user=user in self._ids.users,
                 known_item=item in self._ids.items,
                 note=self._note(user, item),
-                title=self._titles.get(item),
+                title=self.catalogue.titles.get(item),
+                model=self.name,
+                run=self.run,
             )
             for (user, item, at_rating), rating, distribution, keyword, explanation in zip(
                 asked, *given, strict=True
@@ -169,11 +218,21 @@ class Predictor:
 
     def _note(self, user: str, item: str) -> str | None:
         notes = []
+        if strangers := self.catalogue.unknown_among_rated(user):
+            notes.append(
+                f"{len(strangers):,} of the items that '{user}' rated, such as '{strangers[0]}', "
+                "are unknown to this model, and lead to no recommendation."
+            )
         for kind, given, known in (
             ("user", user, self._ids.users),
             ("item", item, self._ids.items),
         ):
-            if given not in known:
+            if given not in known and kind == "user" and given in self.catalogue.newcomers:
+                notes.append(
+                    f"{self.name} learns a user only by training, so the ratings and sentences for "
+                    f"'{given}' are an average user's."
+                )
+            elif given not in known:
                 alike = self._by_loose_spelling.get((kind, _loosely(given)))
                 notes.append(
                     f"The {kind} '{given}' is unknown to this model, so the answer is for an "
@@ -185,6 +244,18 @@ class Predictor:
     def _by_loose_spelling(self) -> dict[tuple[str, str], str]:
         kinds = {"user": self._ids.users, "item": self._ids.items}
         return {(kind, _loosely(each)): each for kind, ids in kinds.items() for each in ids}
+
+
+def _with_newcomers(
+    trained: TrainedModel, given: pl.DataFrame, titles: Mapping[str, str]
+) -> TrainedModel:
+    """Unchanged, if its model learns users and items only by training."""
+    ids = KnownIds([*trained.ids.users, *given["user"]], [*trained.ids.items, *given["item"]])
+    rows = given.with_columns(pl.col("explanation").fill_null(""), feature=pl.lit(""))
+    items = pl.DataFrame({"item": list(ids.items)})
+    items = items.with_columns(title=pl.Series(map(titles.get, ids.items), dtype=pl.String))
+    model = trained.model.with_newcomers(examples(rows, ids, items))
+    return trained if model is None else replace(trained, model=model, ids=ids)
 
 
 def _as_ids(given: Iterable[Id]) -> list[str]:

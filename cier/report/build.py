@@ -44,6 +44,7 @@ class Report:
     results: Sequence[Result]
     sections: list[Section]
     about: list[Table]
+    run_id: str = ""  # of the run that made it
 
     @property
     def brief_tables(self) -> list[Table]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cier import scoring
+from cier.chat.settings import LlmSettings
 from cier.coherence.labels import sampled_rows
-from cier.coherence.llm_settings import LlmSettings
 from cier.coherence.verdicts import has_coherence
 from cier.data.predictions import SCORED_COLUMNS, Predictions, read_predictions
 from cier.errors import UserError

@@ -45,6 +45,7 @@ def layouts(study: Study) -> Iterator[Layout]:
         (6, "Ablations", [RMSE, *of("explanations")], ablated and {"cier", *ablated, *FLOORS}),
         (7, "Chance", of("chance"), models),
         (8, "Further metrics", of("further"), models),
+        (10, "Ranking", of("lists"), models - ablated),
     ):
         entries = [entry for entry in study.entries if entry.model in shown]
         if metrics := [each for each in metrics if any(e.values(each.key) for e in entries)]:

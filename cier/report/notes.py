@@ -35,7 +35,7 @@ def layout_notes(study: Study, layout: Layout) -> Iterator[str]:
             if share > 50 and entry.model != "constant":
                 yield f"{entry.label} writes one sentence for {share:.0f}% of the rows."
     floors = {entry.model: None for entry in layout.entries if entry.model in FLOORS}
-    if floors and layout.number <= 6:
+    if floors and layout.number not in (7, 8):
         described = "; ".join(f"{name} is {FLOORS[name]}" for name in floors)
         yield f"Floors, which a model must beat: {described}."
     if CHANCE in layout.metrics:

@@ -1,5 +1,6 @@
 """The paper's tables for one study, with their significance tests and the models' costs."""
 
+import re
 from collections.abc import Sequence
 from statistics import stdev
 
@@ -37,7 +38,7 @@ def paper_tables(study: Study, drawn: list[Example]) -> list[Table]:
     if drawn:
         tables.append(examples_table(study, drawn))
     tables += [*coherence_tables(study.title, study.judged, brief=False), *history_table(study)]
-    tables.sort(key=lambda table: table.name[0])
+    tables.sort(key=lambda table: int(re.split(r"\D", table.name)[0]))
     return [*tables, *significance_tables(study, tested), _cost_table(study)]
 
 
@@ -50,6 +51,7 @@ def summary_table(study: Study) -> Table:
             *(_figure(entry, metric) for metric in metrics),
         ]
         for entry in study.entries
+        if any(entry.values(metric.key) for metric in metrics)
     ]
     note = f"{rows_note(study)} By chance, match is 50 and a lift is 0."
     header = ["Model", *(metric.label for metric in metrics)]

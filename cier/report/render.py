@@ -34,7 +34,7 @@ def print_tables(tables: Iterable[Table], console: Console) -> None:
     for table in tables:
         console.print(text(table.title), style="bold", soft_wrap=True)
         rows = [[text(cell.text, cell.rank) for cell in row] for row in table.cells()]
-        for columns in _column_groups(table, rows, console.width):
+        for columns in _column_groups(table, rows, console.width) if table.header else ():
             drawn = TerminalTable(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
             for column in columns:
                 drawn.add_column(

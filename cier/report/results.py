@@ -20,6 +20,7 @@ from cier.metrics.further import FURTHER, Measured, read_further
 from cier.metrics.history import BY_HISTORY
 from cier.metrics.match import VECTORS
 from cier.metrics.metric import Metric
+from cier.metrics.top_ten import LISTS
 from cier.models import FLOORS, model_names
 from cier.protocol import MATCH_ENCODER
 
@@ -29,7 +30,7 @@ _STORED = ("dataset", "model", "split", "run_id", "figures", "parameters")
 LABELS = (LLM_LABELS, HUMAN_LABELS)
 BESIDE = (VERDICTS, *LABELS)
 # Every file of a job that a report reads.
-REPORTED = (PREDICTIONS, *BESIDE, FURTHER, BY_HISTORY, TITLES)
+REPORTED = (PREDICTIONS, *BESIDE, FURTHER, BY_HISTORY, TITLES, LISTS)
 
 # Jobs that differ in one of these were scored on other rows, references or verdicts.
 SCORING_CONDITIONS = (
@@ -46,6 +47,7 @@ _INCIDENTAL = {
     *("dataset", "data", "split", "scored_part", "overrides", "weights_from", "tuned", "version"),
     *("device", "engine", "zero_stage", "inference_batch_size", "steerability_rows"),
     *("calibrated_judge", "checkpoint_seconds", "seed", "metrics", "match_encoder"),
+    *("rank_every_item", "ranked_users"),
     *("processes", "accumulation_steps", "offload_optimizer"),
 }
 
@@ -81,6 +83,11 @@ class Result:
         return self.parameters.get("scored_part") == "validation"
 
     @property
+    def is_final(self) -> bool:
+        """Whether it trained on every row, and so has no test figures."""
+        return "final" in self.parameters
+
+    @property
     def is_of_study(self) -> bool:
         return "study" in self.parameters
 
@@ -103,7 +110,9 @@ class Result:
     @property
     def seed(self) -> int | None:
         """None for a floor, in which nothing is random, and for anyone's predictions."""
-        return None if self.model in FLOORS else self.parameters.get("seed")
+        return (
+            None if self.model in FLOORS and not self.is_of_study else self.parameters.get("seed")
+        )
 
     @cached_property
     def further(self) -> dict[str, Measured]:
@@ -112,7 +121,13 @@ class Result:
     @property
     def metrics(self) -> dict[str, float]:
         study = keys_of("classifiers", "ranking")
-        keys = [*PREDICTION_METRICS, *self.further, *study, *(f"published_{key}" for key in study)]
+        keys = [
+            *PREDICTION_METRICS,
+            *keys_of("lists"),
+            *self.further,
+            *study,
+            *(f"published_{key}" for key in study),
+        ]
         return {key: self.figures[key] for key in keys if key in self.figures}
 
     def predictions(self) -> Predictions:

@@ -11,9 +11,12 @@ from statistics import fmean, variance
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
+from cier.metrics.catalogue import METRICS
 from cier.metrics.groups import without_each_group
 from cier.metrics.metric import Metric
+from cier.metrics.top_ten import LISTS, list_metrics
 from cier.report.results import Entry, Result
 from cier.scoring import Scorer
 
@@ -83,6 +86,7 @@ class Tester:
 
     def __init__(self) -> None:
         self._left_out = cache(_metrics_without_each_group)
+        self._lists_left_out = cache(_list_metrics_without_each_group)
 
     def against_the_best_other(
         self, entries: Sequence[Entry], metric: Metric
@@ -141,7 +145,8 @@ class Tester:
     def _jackknife(self, result: Result, key: str) -> list[float | None]:
         if key in result.further:
             return result.further[key].without_each_group
-        return [metrics.get(key) for metrics in self._left_out(result)]
+        left_out = self._lists_left_out if METRICS[key].subject == "lists" else self._left_out
+        return [metrics.get(key) for metrics in left_out(result)]
 
 
 def _gaps(entry: Entry, rival: Entry | None, metric: Metric) -> dict[int, float]:
@@ -156,3 +161,8 @@ def _gaps(entry: Entry, rival: Entry | None, metric: Metric) -> dict[int, float]
 def _metrics_without_each_group(result: Result) -> list[dict[str, float]]:
     predictions = result.predictions()
     return list(map(Scorer(predictions).metrics, without_each_group(predictions.table["user"])))
+
+
+def _list_metrics_without_each_group(result: Result) -> list[dict[str, float]]:
+    lists = pl.read_parquet(result.folder / LISTS, glob=False)
+    return [list_metrics(lists[rows]) for rows in without_each_group(lists["user"])]

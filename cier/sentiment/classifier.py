@@ -21,8 +21,8 @@ from cier.backbone.encoder import PackedTexts, load_encoder
 from cier.backbone.prompt import NO_TOKEN
 from cier.config import listed
 from cier.inference import batches
+from cier.layers.ratings import rating_distribution
 from cier.models.base import Dimensions, Examples, Loss, Pairs, Tensors, Trainable, TrainingConfig
-from cier.models.cier import rating_distribution
 from cier.pretrained import LOCAL, PretrainedName, load_tokenizer, loaded_revision
 from cier.progress import Listener, ignore
 from cier.sentiment.cloze import SLOT, Verbalizer, encode_reviews

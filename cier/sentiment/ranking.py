@@ -1,10 +1,13 @@
 """Each user's top items, scored against the items that the user went on to review."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 
 from cier.metrics.ranking import TOP, ranking_metrics
+from cier.ranking.choice import ChoiceModel
 from cier.sentiment.als import Factors, Ratings
 
 _SCORES_AT_ONCE = 2**23
@@ -48,3 +51,18 @@ def evaluate(factors: Factors, truth: csr_array, seen: csr_array | None) -> dict
         is_true = truth[users[rows].repeat(top.shape[1]), top.ravel()].reshape(top.shape)
         hits[rows, : top.shape[1]] = is_true & best.isfinite().numpy()
     return ranking_metrics(hits, relevant[users])
+
+
+def evaluate_choices(
+    choices: ChoiceModel, truth: Mapping[str, Sequence[str]], leaves_out_seen: bool
+) -> dict[str, float]:
+    """The same for the choice model. `truth` has each user's true items."""
+    histories, hits = list(map(choices.ratings_of, truth)), np.zeros((len(truth), TOP), dtype=bool)
+    users = zip(truth.values(), histories, choices.scores(histories), strict=True)
+    for row, (wanted, history, scores) in enumerate(users):
+        if leaves_out_seen:
+            scores[[choices.items[item] for item in history]] = -np.inf
+        best, places = torch.from_numpy(scores).topk(min(TOP, len(scores)))
+        top = places[best.isfinite()].numpy()
+        hits[row, : len(top)] = np.isin(top, [choices.items.get(item, -1) for item in wanted])
+    return ranking_metrics(hits, np.array(list(map(len, truth.values()))))

@@ -15,10 +15,11 @@ from cier.config import Config, listed
 from cier.errors import UserError
 from cier.preparing.cleaning import numbered
 from cier.progress import Listener, Progress, ignore
-from cier.sentiment import BASELINE, CLASSIFIERS, POPULAR, TRUE_RATINGS
+from cier.ranking.choice import ChoiceModel
+from cier.sentiment import BASELINE, CHOICE, CLASSIFIERS, POPULAR, TRUE_RATINGS
 from cier.sentiment.als import Factors, Ratings, Solver, fit_als
 from cier.sentiment.interactions import Role
-from cier.sentiment.ranking import as_sets, evaluate, popularity
+from cier.sentiment.ranking import as_sets, evaluate, evaluate_choices, popularity
 from cier.sentiment.spark import spark_session, spark_solver
 
 Setting = tuple[int, float]  # the rank and the regularisation
@@ -124,11 +125,32 @@ def recommend(
 ) -> dict[str, float]:
     """The test metrics, and the settings that the validation rows chose."""
     trial = trial.filled(name, predictions)
+    if name == CHOICE:
+        return _by_choice_model(trial, published)
     figures = _fit_and_score(name, trial, config, solver, published, listener)
     if name in (*CLASSIFIERS, TRUE_RATINGS):
         control = _fit_and_score(name, trial.shuffled(), config, solver, False, listener)
         figures |= {f"shuffled_{key}": control[key] for key in ("ndcg_at_30", "rmse")}
     return figures
+
+
+def _by_choice_model(trial: Trial, published: bool) -> dict[str, float]:
+    """The ranker of `cier recommend`, with no rating model. A hidden rating counts as the mean."""
+    known = trial.known(Role.TEST)
+    choices = ChoiceModel.fit(known.select(pl.col("user", "item").cast(pl.String), rating="given"))
+
+    def metrics(truth: pl.DataFrame, leaves_out_seen: bool) -> dict[str, float]:
+        wanted = (
+            truth.cast({"user": pl.String, "item": pl.String})
+            .group_by("user", maintain_order=True)
+            .agg("item")
+        )
+        return evaluate_choices(choices, dict(wanted.iter_rows()), leaves_out_seen)
+
+    test = trial.held_out(Role.TEST)
+    figures = metrics(test, leaves_out_seen=True) | {"ranked_users": test["user"].n_unique()}
+    own_rows = metrics(known, leaves_out_seen=False) if published else {}
+    return figures | {f"published_{key}": value for key, value in own_rows.items()}
 
 
 def _fit_and_score(

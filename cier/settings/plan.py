@@ -1,6 +1,6 @@
 """From a preset and the user's overrides to the settings of every job."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import call
@@ -9,7 +9,15 @@ from typing import Any
 from cier.errors import UserError
 from cier.metrics.further import checked_names
 from cier.metrics.match import MATCH
-from cier.models import FLOORS, ablations, default_models, model_class, model_names, variant
+from cier.models import (
+    FLOORS,
+    expanded,
+    is_address,
+    label_of,
+    model_class,
+    model_names,
+    variant,
+)
 from cier.models.base import ModelConfig
 from cier.protocol import Protocol
 from cier.settings.overrides import described, overridden, prefixed, refuse_unknown
@@ -18,9 +26,6 @@ from cier.training.runtime import Runtime
 
 # Calls a function on the machine that will run the jobs, which may have a GPU where this has none.
 OnMachine = Callable[[Callable[[], Any]], Any]
-
-# Names that stand for several models.
-GROUPS = {"all": model_names, "ablations": ablations}
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ def make_plan(
         check_seed(each)
     runtime = overridden(Runtime(), overrides)
     runtime, preset, reason = on_machine(partial(_for_this_machine, runtime, preset))
-    asked = _expanded(name.strip().lower() for name in models) or default_models()
+    asked = expanded(models)
+    _refuse_namesakes(asked)
     configs = {name: model_class(name).presets[preset] for name in (*FLOORS, *asked)}
 
     known = {*Runtime.model_fields, *Protocol.model_fields}
@@ -80,7 +86,10 @@ def make_plan(
         overridden(PROTOCOLS[preset], overrides),
         runtime,
         asked,
-        {name: overridden(config, settings(name), name) for name, config in configs.items()},
+        {
+            name: overridden(config, settings(name), label_of(name))
+            for name, config in configs.items()
+        },
         seeds,
         tuple(name for name in checked_names(metrics) if name != MATCH.key),
     )
@@ -98,11 +107,14 @@ def check_seed(seed: int) -> None:
         raise UserError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
 
 
-def _expanded(names: Iterable[str]) -> list[str]:
-    groups = (GROUPS[name]() if name in GROUPS else [name] for name in names)
-    return list(dict.fromkeys(name for group in groups for name in group))
+def _refuse_namesakes(asked: Sequence[str]) -> None:
+    taken = set(model_names())
+    for name in filter(is_address, asked):
+        if label_of(name) in taken:
+            raise UserError(f"Another model is named '{label_of(name)}'. Rename the class {name}.")
+        taken.add(label_of(name))
 
 
 def _prefixes(name: str) -> tuple[str, ...]:
     """From the weakest to the strongest. A variant takes its model's settings."""
-    return "", f"{variant(name).model}.", f"{name}."
+    return "", f"{variant(name).model}.", f"{label_of(name)}."

@@ -17,6 +17,11 @@ def separated(*texts: str) -> list[str]:
     raise ValueError("Give at least one value.")
 
 
+def model_list(*texts: str) -> list[str]:
+    """As `names`, but a file's path may hold a space."""
+    return [name for each in separated(*texts) for name in ([each] if ":" in each else names(each))]
+
+
 def numbers(*texts: str) -> list[int]:
     if not all(name.isdecimal() for name in names(*texts)):
         raise ValueError("Give a list of numbers, such as 1,2.")

@@ -15,6 +15,7 @@ from cier.progress import Listener
 from cier.training import ranks
 from cier.training.checkpoints import Checkpoints
 from cier.training.engines import import_engine, open_engine
+from cier.training.facts import as_stored
 from cier.training.runtime import Runtime
 from cier.training.saved import KnownIds, TrainedModel
 from cier.training.stages import fit_stages
@@ -23,12 +24,21 @@ from cier.training.stages import fit_stages
 Rows = Any
 
 
-def examples(rows: Rows, ids: KnownIds) -> Examples:
+def examples(rows: Rows, ids: KnownIds, items: Rows = None) -> Examples:
+    """With `items`, the facts of every item in `ids`, they also have their tables."""
+    pairs, table = ids.pairs(rows["user"], rows["item"]), None
+    if items is not None:
+        table = rows.with_columns(user_idx=pairs.user_idx.numpy(), item_idx=pairs.item_idx.numpy())
+        items = items.with_columns(item_idx=items["item"].replace_strict(ids.items)).sort(
+            "item_idx"
+        )
     return Examples(
-        ids.pairs(rows["user"], rows["item"]),
+        pairs,
         torch.tensor(rows["rating"].to_list(), dtype=torch.float32),
         rows["explanation"].to_list(),
         rows["feature"].to_list(),
+        table,
+        items,
     )
 
 
@@ -45,12 +55,13 @@ def fit_model(
     deepspeed_settings: Mapping[str, Any],
     checkpoints: Checkpoints,
     listener: Listener,
+    items: Rows = None,
 ) -> tuple[TrainedModel, dict[str, float]]:
     """The model, and what its training measured."""
     load_tokenizer(tokenizer)  # which brings its revision
     revision = loaded_revision(tokenizer)
     ids = KnownIds(training_rows["user"], training_rows["item"])
-    training, validation = examples(training_rows, ids), examples(validation_rows, ids)
+    training, validation = (examples(rows, ids, items) for rows in (training_rows, validation_rows))
     dimensions = Dimensions(
         users=len(ids.users),
         items=len(ids.items),
@@ -62,7 +73,7 @@ def fit_model(
     kind = model_class(name)
     torch.manual_seed(seed)
     started = time.perf_counter()
-    facts = kind.survey(config, dimensions, training, runtime.device)
+    facts = as_stored(kind.survey(config, dimensions, training, runtime.device))
     seconds = time.perf_counter() - started
     model = kind(config, dimensions, facts, runtime.dtype).to(runtime.device)
     measures: dict[str, float] = {"training_rows": len(training_rows)}

@@ -2,26 +2,29 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cier.errors import UserError
 from cier.files import read_manifest, read_text, staged, write_json
 from cier.inference import predict
-from cier.models import model_class
+from cier.models import label_of, model_class, model_names, package_of
 from cier.models.base import UNSEEN, Dimensions, ModelConfig, Pairs, Recommender
 from cier.pretrained import pretrained_parts
 from cier.progress import Listener, ignore
+from cier.training.facts import load_facts, save_facts
 from cier.training.runtime import Runtime
 
-FORMAT_VERSION = 1
-_FACTS = "facts.safetensors"
+# Version 1 has only tensors for facts, and another cier-plus.
+FORMAT_VERSION = 2
+_OF_VERSION_1 = {"cier-plus": "cier.models.cier_plus_1:CierPlus1"}
 # Every pair of the dataset, so that a recommendation is of something new. The model never reads it.
 SEEN = "seen.parquet"
 
@@ -47,6 +50,10 @@ class TrainedModel:
     ids: KnownIds
     precision: str = "auto"  # that it was trained in, where that is known
 
+    @property
+    def label(self) -> str:
+        return label_of(self.name)
+
     def predict(
         self, user_ids: Iterable[str], item_ids: Iterable[str], listener: Listener = ignore
     ) -> tuple[list[float], list[str]]:
@@ -65,6 +72,7 @@ class TrainedModel:
         manifest = {
             "format_version": FORMAT_VERSION,
             "model": self.name,
+            "package": package_of(self.name),
             "precision": self.precision,
             "config": self.model.config.model_dump() | self.model.provenance(),
             "dimensions": self.model.dimensions.model_dump(),
@@ -73,20 +81,17 @@ class TrainedModel:
             ),
         }
         ids = {"users": list(self.ids.users), "items": list(self.ids.items)}
-        facts = {
-            name: fact.contiguous()
-            for name, fact in self.model.facts.items()
-            if not name.startswith("training_")
-        }
         with staged(folder) as temporary:
             write_json(temporary / "model.json", manifest)
             write_json(temporary / "ids.json", ids)
-            if facts:
-                save_file(facts, temporary / _FACTS)
+            save_facts(self.model.facts, temporary)
             self.model.save_weights(temporary)
 
     @classmethod
-    def open(cls, folder: Path | str, runtime: Runtime | None = None) -> TrainedModel:
+    def open(
+        cls, folder: Path | str, runtime: Runtime | None = None, name: str | None = None
+    ) -> TrainedModel:
+        """`name` is the model's name or address, where the caller knows it."""
         folder, runtime = Path(folder), runtime or Runtime()
         if not (folder / "model.json").is_file():
             raise UserError(f"{folder} is not a saved model: it has no model.json.")
@@ -95,11 +100,10 @@ class TrainedModel:
         if runtime.precision == "auto" and precision == "fp32":
             # In bf16 it would word a third of its sentences otherwise than its run did.
             runtime = runtime.model_copy(update={"precision": precision})
-        runtime, kind = runtime.resolved(), model_class(manifest["model"])
-        config = type(kind.presets["paper"]).model_validate(_found(manifest, "config", folder))
+        kind = _retired_class(folder) or model_class(name or _findable_name(manifest))
+        runtime, config = runtime.resolved(), _config(kind, manifest, folder)
         dimensions = Dimensions.model_validate(_found(manifest, "dimensions", folder))
-        facts = load_file(folder / _FACTS) if (folder / _FACTS).exists() else {}
-        model = kind(config, dimensions, facts, runtime.dtype)
+        model = kind(config, dimensions, load_facts(folder), runtime.dtype)
         model.load_weights(folder)
         ids = json.loads(read_text(folder / "ids.json"))
         return cls(
@@ -108,6 +112,44 @@ class TrainedModel:
             KnownIds(ids["users"], ids["items"]),
             precision,
         )
+
+
+def saved_settings(folder: Path) -> tuple[str, ModelConfig]:
+    """The name by which this release knows a saved model, and its settings."""
+    manifest = read_manifest(folder / "model.json", FORMAT_VERSION)
+    if _retired_class(folder):
+        raise UserError(f"This {manifest['model']} is of an earlier design. Benchmark it again.")
+    name = _findable_name(manifest)
+    return name, _config(model_class(name), manifest, folder)
+
+
+def _config(kind: type[Recommender], manifest: dict[str, Any], folder: Path) -> ModelConfig:
+    return type(kind.presets["paper"]).model_validate(_found(manifest, "config", folder))
+
+
+def _retired_class(folder: Path) -> type[Recommender] | None:
+    manifest = json.loads(read_text(folder / "model.json"))
+    address = manifest["format_version"] == 1 and _OF_VERSION_1.get(manifest["model"])
+    return resolve_name(address) if address else None
+
+
+def _findable_name(manifest: dict[str, Any]) -> str:
+    """A folder from elsewhere must not choose code to run, so a file is sought as an import is."""
+    name: str = manifest["model"]
+    source, _, attribute = name.rpartition(":")
+    fix = (
+        f"Install {f'the package {each}' if (each := manifest.get('package')) else 'its package'}."
+    )
+    if source.endswith(".py"):
+        file = Path(source)
+        places = [Path(folder, file.name) for folder in [".", *sys.path]]
+        places = [file] * (file.resolve() == file and file.is_relative_to(Path.cwd())) + places
+        if found := next(filter(Path.is_file, places), None):
+            return f"{found.resolve()}:{attribute}"
+        fix = f"It was {attribute} in {file}. Put that file in this folder, or on PYTHONPATH."
+    elif source or name in model_names():
+        return name
+    raise UserError(f"The class of the saved model '{label_of(name)}' is missing. {fix}")
 
 
 def rename_saved(folder: Path, name: str, config: ModelConfig, tokenizer: str) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cier.errors import UserError
+from cier.files import home as home
 
 _TELEMETRY_OFF = {
     "DO_NOT_TRACK": "1",
@@ -20,11 +21,6 @@ _TELEMETRY_OFF = {
 def switch_off_telemetry() -> None:
     """Must come before the libraries are imported. A user's own setting stands."""
     os.environ.update(_TELEMETRY_OFF | os.environ)
-
-
-def home(*parts: str) -> Path:
-    """CIER_HOME, or a path in it."""
-    return Path(os.environ.get("CIER_HOME") or ".cier").expanduser().resolve().joinpath(*parts)
 
 
 def writable_home(*parts: str) -> Path:

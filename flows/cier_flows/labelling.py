@@ -7,9 +7,9 @@ import polars as pl
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from cier.chat.settings import LlmSettings
 from cier.coherence.human import import_sheets, merged_labels
 from cier.coherence.labels import label_metrics
-from cier.coherence.llm_settings import LlmSettings
 from cier.data.predictions import HUMAN_LABELS, LLM_LABELS
 from cier.display import say, showing_progress
 from cier.files import staged, write_json

@@ -1,6 +1,7 @@
 """A benchmark command with nothing left to do prints the earlier tables, and starts no server."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cier.data.sources import name_sources
 from cier.display import say
@@ -46,7 +47,7 @@ def earlier_report(plan: Plan, datasets: Sequence[str], splits: Sequence[int]) -
         return None
     mark_as_latest(run)
     say(f"The run {run.id} has done all this; --fresh would do it again. Its report: {page}")
-    return build_report(results, with_plots=False)
+    return replace(build_report(results, with_plots=False), run_id=run.id)
 
 
 def _request(plan: Plan, names: Sequence[str]) -> str:

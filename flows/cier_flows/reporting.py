@@ -1,5 +1,7 @@
 """The last task of a run: its report, for CIER_HOME, MLflow and Prefect."""
 
+from dataclasses import replace
+
 from prefect import task
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
@@ -33,4 +35,4 @@ def publish(jobs: Jobs, parent: Parent) -> Report:
         f"[Open in MLflow]({run.url()}){link}\n\n{tables}", "results", "Results"
     )
     announce(f"The report, with plots: {folder / PAGE}")
-    return report
+    return replace(report, run_id=run.id)

@@ -78,11 +78,16 @@ def test_standard_output_is_json_with_every_metric(finished):
     local = set(PREDICTION_METRICS) - {"coherence_llm", "coherence_human", "bertscore"}
     # A model this small may name no feature at all.
     perhaps = {"invented_features"}
+    lists = {"ndcg_at_10", "recall_at_10", "coverage_at_10"}
+    alone = {"ndcg_at_10_by_rating", "coverage_at_10_by_rating"}
+    assert set(metrics["popular"]) == lists
+    assert alone < set(metrics["cier-plus"])
+    assert not lists & set(metrics["pepler"])
     for name in ("cier", "cier-plus", "nrt"):
-        assert set(metrics[name]) | perhaps == local
-    assert set(metrics["peter"]) | perhaps == local - {"steerability"}
+        assert set(metrics[name]) - alone | perhaps == local | lists
+    assert set(metrics["peter"]) | perhaps == local - {"steerability"} | lists
     assert "invented_features" in metrics["item-sentence"]
-    assert set(metrics["biases"]) == {"rmse", "mae"}
+    assert set(metrics["biases"]) == {"rmse", "mae"} | lists | alone
     assert not {"rmse", "coherence_bert"} & set(metrics["pepler"])
     assert metrics["cier-m"]["steerability"] == 0
     assert "remaining" in finished.stderr
@@ -92,6 +97,10 @@ def test_standard_output_is_json_with_every_metric(finished):
 
 def test_state_stays_in_cier_home(finished, folder):
     assert sorted(path.name for path in folder.iterdir()) == [".cier", "hotels"]
+
+
+def of_predictions(result):
+    return {key: value for key, value in result["metrics"].items() if key in PREDICTION_METRICS}
 
 
 def by_model(finished):
@@ -109,7 +118,7 @@ def test_mlflow_has_a_parent_with_the_report_in_every_format(finished, folder):
     tables = ["1-data", "2-explanations", "3-examples", "4-ratings", "5-coherence", "6-ablations"]
     files = {
         f"{table}.{end}"
-        for table in [*tables, "0-knowledge", "9-history", "cost"]
+        for table in [*tables, "0-knowledge", "9-history", "10-ranking", "cost"]
         for end in ("csv", "json")
     }
     assert names("tables/1-hotels") >= files
@@ -127,7 +136,7 @@ def test_children_share_their_parameter_and_metric_names(finished, folder):
         parameters = child.data.params
         assert parameters.items() >= {"model": result["model"], "seed": "3", "split": "1"}.items()
         assert len(parameters["data_fingerprint"]) == 64
-        if result["model"] not in ("biases", "constant", "item-sentence", "cier-m"):
+        if result["model"] not in ("biases", "constant", "item-sentence", "popular", "cier-m"):
             shared = {"engine": "deepspeed", "zero_stage": "2", "epochs": "2"}
             assert parameters.items() >= shared.items()
             assert {"train_loss", "validation_loss", "best_epoch"} <= set(child.data.metrics)
@@ -180,7 +189,7 @@ def test_report_rebuilds_in_another_home_and_adds_anyones_row(cier, finished, fo
     rebuilt = by_model(done)
     assert "invented features are not counted" in done.stderr
     ours["metrics"].pop("invented_features", None)
-    assert rebuilt.pop("Mine")["metrics"] == pytest.approx(ours["metrics"])
+    assert rebuilt.pop("Mine")["metrics"] == pytest.approx(of_predictions(ours))
     assert rebuilt == by_model(finished)
     [page] = (tmp_path / "other" / "reports").glob("*/results.md")
     assert "| Mine |" in page.read_text()
@@ -209,9 +218,9 @@ def test_a_job_named_alone_brings_the_floors(finished, folder, monkeypatch):
     run_id = by_model(finished)["nrt"]["run_id"]
     for name in (run_id, str(folder / ".cier" / "runs" / run_id / "model")):
         models = [result.model for result in jobs_of(Tracker(), [name]).results]
-        assert models == ["biases", "constant", "item-sentence", "nrt"]
-    with pytest.raises(UserError, match="MLflow has no run 'abc'"):
-        jobs_of(Tracker(), ["abc"])
+        assert models == ["biases", "constant", "item-sentence", "popular", "nrt"]
+    with pytest.raises(UserError, match="MLflow has no run 'xyz'"):
+        jobs_of(Tracker(), ["xyz"])
 
 
 def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, capsys):
@@ -222,7 +231,7 @@ def test_the_logged_artifacts_reproduce_the_result(finished, folder, tmp_path, c
     assert json.loads((logged / "validation.json").read_text())["passed"]
 
     main(["score", str(logged / "predictions.parquet"), "--coherence", "--metrics=match", "--json"])
-    assert json.loads(capsys.readouterr().out) == pytest.approx(result["metrics"])
+    assert json.loads(capsys.readouterr().out) == pytest.approx(of_predictions(result))
 
     table = pl.read_parquet(logged / "predictions.parquet")
     ratings, explanations = TrainedModel.open(logged / "model").predict(
@@ -274,9 +283,14 @@ def test_a_registered_model_is_served_over_http(finished, folder, tmp_path):
         ]
         known, unknown = ask({"dataframe_records": pairs})
         ranked = ask({"dataframe_records": [{"user": row["user"]}], "params": {"top": 2}})
+        given = [{"user": "007", "item": row["item"], "given_rating": 5}]
+        for_newcomer = ask({"dataframe_records": given})
     assert known["rating"] == pytest.approx(row["predicted_rating"], abs=1e-4)
     assert (known["explanation"], known["at_rating"]) == (row["explanation"], None)
     assert (unknown["user"], unknown["known_user"], unknown["at_rating"]) == ("007", False, 1)
+    assert (known["model"], known["run"]) == ("cier", run_id)
+    assert row["item"] not in {each["item"] for each in for_newcomer}
+    assert [row["item"]] in [each["because"] for each in for_newcomer]
     assert 1 <= len(ranked) <= 2
     assert not {each["item"] for each in ranked} & set(
         DATASET.records.filter(user=row["user"])["item"]
@@ -348,7 +362,15 @@ def test_another_benchmark_runs_only_what_differs(cier, finished, folder, prefec
         client.delete_run(run.info.run_id)
         shutil.rmtree(folder / ".cier" / "runs" / run.info.run_id)  # as `mlflow gc` does
     rebuilt = by_model(cier("report", "--json", cwd=folder))
-    assert list(rebuilt) == ["biases", "constant", "item-sentence", "cier-m", "nrt", "cier"]
+    assert list(rebuilt) == [
+        "biases",
+        "constant",
+        "item-sentence",
+        "popular",
+        "cier-m",
+        "nrt",
+        "cier",
+    ]
     assert rebuilt["cier"] == after["cier"]
     done = cier(*SMOKE, "hotels", "--models=cier", *options[:2], cwd=folder)
-    assert "4 of 4 jobs were finished by earlier runs" in done.stderr
+    assert "5 of 5 jobs were finished by earlier runs" in done.stderr

@@ -10,7 +10,7 @@ from cier import __version__
 from cier.errors import UserError
 from cier.files import explaining_full_disk
 from cier.processes.collector import collect_seldom
-from cier_flows.cli import data, judging, machine, querying, training
+from cier_flows.cli import data, housekeeping, judging, machine, querying, training
 from cier_flows.home import home, switch_off_telemetry
 
 app = App(
@@ -26,7 +26,8 @@ app = App(
 _COMMANDS: list[Any] = [
     *(data.prepare, data.export, data.validate),
     *(training.benchmark, training.ablate, training.grid, training.sentiment_cf, training.report),
-    *(querying.explain, querying.recommend, judging.score, machine.doctor, machine.up),
+    *(querying.explain, querying.recommend, housekeeping.retrain, housekeeping.name, judging.score),
+    *(housekeeping.runs, housekeeping.models, housekeeping.clean, machine.doctor, machine.up),
 ]
 for place, function in enumerate(_COMMANDS):
     app.command(function, sort_key=place)

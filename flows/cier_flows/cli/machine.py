@@ -25,11 +25,12 @@ def up(
     *,
     prefect_port: Annotated[int | None, option("Default: 4200, or any if that is taken.")] = None,
     mlflow_port: Annotated[int | None, option("Default: 5000, or any if that is taken.")] = None,
+    page_port: Annotated[int | None, option("Default: 8501, or any if that is taken.")] = None,
 ) -> None:
-    """Run the Prefect server, a worker and the MLflow UI until Ctrl-C."""
+    """Serve a page to try models on, MLflow, and Prefect with a worker, until Ctrl-C."""
     from cier_flows.stack.prefect_client import named_server, set_up_prefect
 
     set_up_prefect()
     from cier_flows.stack.up import serve
 
-    serve(named_server(), prefect_port, mlflow_port)
+    serve(named_server(), prefect_port, mlflow_port, page_port)

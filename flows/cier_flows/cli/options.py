@@ -11,7 +11,7 @@ from cier.errors import UserError
 from cier.settings import Preset, typed
 
 if TYPE_CHECKING:
-    from cier.coherence.llm_settings import LlmSettings
+    from cier.chat.settings import LlmSettings
 
 _SET = "Replace one of the preset's settings, such as epochs=2. May be repeated."
 _SEED = "Seeds everything random. A benchmark averages several, such as 0,1,2. Default: 0."
@@ -94,7 +94,7 @@ class Llm:
     llm_reasoning: Annotated[bool | None, option("Set no temperature or reply length.")] = None
 
     def checked(self) -> LlmSettings:
-        from cier.coherence.llm_settings import LlmSettings
+        from cier.chat.settings import LlmSettings
 
         given = {key.removeprefix("llm_"): value for key, value in vars(self).items()}
         return LlmSettings.from_options(given.pop("judge"), given)

@@ -2,16 +2,17 @@
 
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cier.display import say, show
 from cier.errors import JobsFailed
+from cier.models import expanded, label_of
 from cier.sentiment import ROWS
-from cier.settings.typed import assignments, names
+from cier.settings.typed import assignments, model_list, names
 from cier_flows.cli.options import (
     Datasets,
     Json,
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
 _Models = Annotated[
     list[str] | None,
     option(
-        "Names, 'ablations' or 'all'. Default: every model and cier-m, or the ablations.", names
+        "Names, FILE.py:CLASS, 'ablations' or 'all'. Default: every model and cier-m, or the "
+        "ablations.",
+        model_list,
     ),
 ]
 _TRY = "A setting's values. May be repeated. Default: the paper's lambda and gamma."
@@ -48,24 +51,35 @@ def benchmark(
     as_json: Json = False,
 ) -> None:
     """Train, infer, score and report."""
+    asked = expanded(models or [])
+    with _printing_despite_failures(as_json, asked, summary):
+        finished = run_benchmark(datasets, models or [], splits or [], metrics or [], training, llm)
+    _print_report(finished, as_json, asked, summary)
+    if not as_json:
+        say(f"To ask this run's model: {_how_to_ask(finished)}")
+
+
+def run_benchmark(
+    datasets: Sequence[str],
+    models: list[str],
+    splits: list[int],
+    metrics: list[str],
+    training: Training,
+    llm: Llm,
+) -> Report:
+    """An earlier run's report if that did all of it, and otherwise the flow's."""
     from cier.settings.plan import make_plan
 
-    sources, judge = _checked(datasets), llm.checked()
-    seeds, metrics = training.seed or [0], metrics or []
-    plan = make_plan(models or [], **_planning(training, seeds), metrics=metrics)
-    earlier = None
+    sources, judge, seeds = _checked(datasets), llm.checked(), training.seed or [0]
+    plan = make_plan(models, **_planning(training, seeds), metrics=metrics)
     if not (training.fresh or judge.enabled):
         from cier_flows.repeats import earlier_report
 
-        earlier = earlier_report(plan, sources, splits or [])
-    if earlier:
-        _print_report(earlier, as_json, plan.asked, summary)
-    else:
-        asked = {"datasets": sources, "models": models or [], "splits": splits or []}
-        further: dict[str, Any] = {"seed": seeds, "metrics": metrics, "llm_judge": judge}
-        _run_and_print("benchmark", training, as_json, plan.asked, summary, **asked, **further)
-    if not as_json:
-        say("To ask this run's model: cier recommend --user USER")
+        if earlier := earlier_report(plan, sources, splits):
+            return earlier
+    asked = {"datasets": sources, "models": models, "splits": splits, "metrics": metrics}
+    finished: Report = run_flow("benchmark", **asked, seed=seeds, llm_judge=judge, **_how(training))
+    return finished
 
 
 def ablate(*datasets: Datasets, **options: Any) -> None:
@@ -141,7 +155,7 @@ def report(
     _print_report(finished, as_json, [])
 
 
-def run_flow(name: str, **parameters: Any) -> Report:
+def run_flow(name: str, /, **parameters: Any) -> Any:
     """The flow of this name in `cier_flows.pipelines`."""
     from cier_flows.stack.prefect_client import named_server, talking_to, temporary_server
 
@@ -151,11 +165,10 @@ def run_flow(name: str, **parameters: Any) -> Report:
         with server as variables:
             # Slow, and free while the server starts.
             flow = getattr(import_module(f"cier_flows.pipelines.{name}"), name)
-            if name != "report":
+            if name not in ("report", "retrain"):
                 import_module("cier_checks.validate")
         with talking_to(variables):
-            finished: Report = flow(**parameters)
-    return finished
+            return flow(**parameters)
 
 
 def set_up_quiet_prefect() -> None:
@@ -183,21 +196,33 @@ def _planning(training: Training, seed: int | list[int]) -> dict[str, Any]:
     return arguments
 
 
+def _how(training: Training) -> dict[str, Any]:
+    return {key: getattr(training, key) for key in ("preset", "overrides", "fresh", "dask")}
+
+
 def _run_and_print(
-    name: str,
-    how: Training,
-    as_json: bool,
-    shown: list[str],
-    summary: bool = False,
-    /,
-    **asked: Any,
+    name: str, how: Training, as_json: bool, shown: list[str], /, **asked: Any
 ) -> None:
-    asked |= {key: getattr(how, key) for key in ("preset", "overrides", "fresh", "dask")}
+    with _printing_despite_failures(as_json, shown):
+        _print_report(run_flow(name, **asked, **_how(how)), as_json, shown)
+
+
+@contextmanager
+def _printing_despite_failures(
+    as_json: bool, shown: list[str], summary: bool = False
+) -> Iterator[None]:
     try:
-        _print_report(run_flow(name, **asked), as_json, shown, summary)
+        yield
     except JobsFailed as error:
         _print_report(error.report, as_json, shown, summary)
         raise
+
+
+def _how_to_ask(finished: Report) -> str:
+    """It names one job, so that it asks the same model whatever runs later."""
+    from cier.querying.choice import suggested_job
+
+    return f"cier recommend {suggested_job(finished.results).run_id[:8]} --user USER"
 
 
 def _print_report(
@@ -205,7 +230,8 @@ def _print_report(
 ) -> None:
     """JSON lists only `models`, if any are given."""
     keys = ("dataset", "model", "split", "seed", "run_id", "metrics")
-    results = [each for each in finished.results if not models or each.model in models]
+    labels = set(map(label_of, models))
+    results = [each for each in finished.results if not labels or each.model in labels]
     tables = finished.summary if summary else finished.brief_tables
     show(tables, [{k: getattr(each, k) for k in keys} for each in results], as_json)
     if not as_json:

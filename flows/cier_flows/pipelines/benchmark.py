@@ -6,7 +6,7 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from cier.coherence.llm_settings import LlmSettings
+from cier.chat.settings import LlmSettings
 from cier.errors import UserError
 from cier.jobs.orders import benchmark_orders
 from cier.models import ablations

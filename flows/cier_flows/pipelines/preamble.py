@@ -16,6 +16,7 @@ from cier.errors import UserError
 from cier.files import write_json
 from cier.jobs.orders import StoredData, store_dataset, with_splits
 from cier.jobs.outcome import versions
+from cier.models import model_class
 from cier.report.results import describe_seeds
 from cier.settings.plan import Plan
 from cier.settings.preflight import fetch_judges, refusals
@@ -72,6 +73,10 @@ def open_benchmark(
         if refused.keys() >= set(plan.asked):
             raise UserError(refused[plan.asked[0]])
         runner.refuse(refused)
+        rows = sum(data.test_rows(plan.protocol) for data in loaded)
+        for name, config in plan.configs.items():
+            if notice := model_class(name).notice(config, rows):
+                announce(notice)
         fetch_judges(plan.protocol, plan.metrics)
         announce("A pretrained model is downloaded on its first use.")
         yield runner, loaded

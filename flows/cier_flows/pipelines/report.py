@@ -7,7 +7,7 @@ from pathlib import Path
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from cier.coherence.llm_settings import LlmSettings
+from cier.chat.settings import LlmSettings
 from cier.data.predictions import PREDICTIONS
 from cier.display import showing_progress
 from cier.errors import UserError

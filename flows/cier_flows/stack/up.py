@@ -1,4 +1,4 @@
-"""`cier up`: the Prefect server, a worker, the deployments and the MLflow UI."""
+"""`cier up`: the Prefect server, a worker, the deployments, the MLflow UI and our page."""
 
 import os
 import secrets
@@ -20,6 +20,7 @@ from cier.processes.service import Service
 from cier_flows import addresses
 from cier_flows.databases import opening_database
 from cier_flows.home import home, writable_home
+from cier_flows.page import KEY_VARIABLE
 from cier_flows.stack.prefect_client import talking_to
 from cier_flows.tracking.flow_runs import close_dead_runs, crash_in_prefect
 from cier_flows.tracking.store import Tracker
@@ -28,7 +29,9 @@ _WORK_POOL = "cier"  # as in prefect.yaml
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def serve(users_api: str | None, prefect_port: int | None, mlflow_port: int | None) -> None:
+def serve(
+    users_api: str | None, prefect_port: int | None, mlflow_port: int | None, page_port: int | None
+) -> None:
     """Run until interrupted. A server that the user has named is used rather than started."""
     # A handler also undoes, for our children, the ignored SIGINT of a background job.
     for stop_signal in _STOP_SIGNALS:
@@ -45,22 +48,26 @@ def serve(users_api: str | None, prefect_port: int | None, mlflow_port: int | No
             if not addresses.is_http(addresses.tracking_uri()):
                 stack.start_mlflow(mlflow_port)
             stack.wait_for_servers()
+        needs_login = list(stack.servers)
+        page = stack.start_page(page_port)
         _end_runs(tracker, is_own_server=not users_api)
         stack.callback(_end_runs, tracker, is_own_server=not users_api)
         stack.start_worker()
+        stack.wait_for_servers()
 
         shown = addresses.without_credentials(api)
-        print(f"\nMLflow UI   {addresses.mlflow_page(tracker.experiment_id)}")
+        print(f"\nTry models  {page}")
+        print(f"MLflow UI   {addresses.mlflow_page(tracker.experiment_id)}")
         print(f"Prefect API {shown}" if users_api else f"Prefect UI  {api.removesuffix('/api')}")
         print(f"Logs        {home('logs')}\n")
-        if stack.servers:
+        if needs_login:
             user, _, password = stack.login.partition(":")
             print("To get in, with a password that is new at each start:")
             notes = {
                 "MLflow UI": f"user {user}, password {password}",
                 "Prefect server": stack.login,
             }
-            for server in stack.servers:
+            for server in needs_login:
                 print(f"    {server.name.split()[0]:8}{notes[server.name]}")
         print("\nStart a run from the UI, or in this folder with:")
         if not (users_api or stack.enter_context(addresses.pointing_prefect_at(api, stack.login))):
@@ -141,6 +148,13 @@ class _Stack(ExitStack):
             MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         )
         self.servers[server] = f"{origin}/health"
+
+    def start_page(self, port: int | None) -> str:
+        """Its address, with a key of its own, since a browser's history will hold that."""
+        (origin, port), key = _origin("page", port), secrets.token_hex(24)
+        server = self._start("page", ["cier_flows.page", str(port)], **{KEY_VARIABLE: key})
+        self.servers[server] = f"{origin}/_stcore/health"
+        return f"{origin}/?key={key}"
 
     def wait_for_servers(self) -> None:
         for server, url in self.servers.items():

@@ -1,5 +1,6 @@
 """From the ids of runs to their jobs' results. MLflow says which jobs a run has, and no more."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -25,6 +26,7 @@ POSITION, PREDICTIONS_KEY = "position", "predictions"
 # Tags of a parent: the command that repeats it, and the version of cier that ran it.
 COMMAND, VERSION = "command", "version"
 _ASKED_AT = "asked_at"
+_ID_START = re.compile("[0-9a-f]{1,31}")
 
 
 class Jobs(NamedTuple):
@@ -95,16 +97,28 @@ def with_predictions(tracker: Tracker, key: str) -> Iterator[Run]:
 
 
 def named_run(tracker: Tracker, name: str | None) -> Run:
-    """By its id, or by its folder or saved model in CIER_HOME. None is the latest benchmark."""
+    """By the start of its id, or by its folder in CIER_HOME. None is the latest benchmark."""
     name = name or _latest_benchmark(tracker)
     run_id, path = name.strip().lower(), Path(name).expanduser().resolve()
-    if path.is_dir():
+    if path.is_dir() and (path.parent == home("runs") or not _ID_START.fullmatch(run_id)):
         run_id = path.parent.name if (path / "model.json").exists() else path.name
     if run := tracker.get(run_id):
         return run
+    starting = (
+        list(tracker.search(f"attributes.run_id LIKE '{run_id}%'"))
+        if _ID_START.fullmatch(run_id)
+        else []
+    )
+    if len(starting) > 1:
+        listed = ", ".join(each.id for each in starting[:3])
+        raise UserError(
+            f"Several runs' ids start with '{name}', such as {listed}. Give more of it."
+        )
+    if starting:
+        return starting[0]
     raise UserError(
-        f"MLflow has no run '{name}'. Give a run's id, as `cier benchmark` prints it, and use the "
-        "CIER_HOME or MLFLOW_TRACKING_URI that it ran with."
+        f"MLflow has no run '{name}'. Give an id that `cier runs` lists, and use the CIER_HOME or "
+        "MLFLOW_TRACKING_URI that it ran with."
     )
 
 

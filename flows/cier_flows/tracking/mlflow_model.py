@@ -17,6 +17,8 @@ _SIGNATURE = ModelSignature(
             ColSpec("string", "user"),
             ColSpec("string", "item", required=False),
             ColSpec("double", "at_rating", required=False),
+            ColSpec("double", "given_rating", required=False),
+            ColSpec("string", "text", required=False),
         ]
     ),
     outputs=Schema(
@@ -32,9 +34,15 @@ _SIGNATURE = ModelSignature(
             ColSpec("boolean", "known_item"),
             ColSpec("string", "note", required=False),
             ColSpec("string", "title", required=False),
+            ColSpec(Array(DataType.string), "because", required=False),
+            ColSpec(Array(DataType.string), "because_titles", required=False),
+            ColSpec("string", "model", required=False),
+            ColSpec("string", "run", required=False),
         ]
     ),
-    params=ParamSchema([ParamSpec("top", "long", DEFAULT_TOP)]),
+    params=ParamSchema(
+        [ParamSpec("top", "long", DEFAULT_TOP), ParamSpec("by", "string", "choice")]
+    ),
 )
 _LIBRARIES = """mlflow numpy pandas peft polars protobuf pydantic safetensors scipy sentencepiece
 torch transformers""".split()

@@ -22,6 +22,13 @@ from cier_flows.tracking.version_1 import migrate_home
 _EXPERIMENT = "cier"
 
 
+def has_store() -> bool:
+    """False in a folder where nothing has run, so that a look there leaves no database behind."""
+    return (
+        not addresses.is_embedded(addresses.tracking_uri()) or home("mlflow", "mlflow.db").exists()
+    )
+
+
 class Tracker:
     def __init__(self) -> None:
         uri = addresses.tracking_uri()

@@ -9,9 +9,9 @@ import httpx
 import polars as pl
 import pytest
 
-from cier.coherence import llm_client
+from cier.chat import client as llm_client
+from cier.chat.settings import LlmSettings
 from cier.coherence.llm import PROMPT, LlmJudge, Sample
-from cier.coherence.llm_settings import LlmSettings
 from cier.errors import UserError
 from cier.progress import ignore
 from cier_flows.commands import command_line

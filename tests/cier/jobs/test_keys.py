@@ -38,7 +38,7 @@ def differing(first, second):
         ({"max_tokens": 5}, EVERY),
         ({"precision": "bf16"}, EVERY),
         ({"max_held_out_rows": 3}, EVERY),
-        ({"max_training_rows": 30}, {"train", "checkpoint", "score"}),
+        ({"max_training_rows": 30}, EVERY | {"score"}),
         ({"engine": "torch"}, {"train", "checkpoint"}),
         ({"zero_stage": 3}, {"checkpoint"}),
         ({"processes": 2}, {"checkpoint"}),
@@ -46,6 +46,7 @@ def differing(first, second):
         ({"inference_batch_size": 3}, {"infer"}),
         ({"mask_rating": True}, {"infer"}),
         ({"steerability_rows": 3}, {"infer"}),
+        ({"ranked_users": 3}, {"infer"}),
         ({"judge": "a/b"}, {"score"}),
         ({"match_encoder": "a/b"}, {"score"}),
         ({"calibrated_judge": False}, {"score"}),
@@ -101,6 +102,7 @@ def edit(monkeypatch, pattern, change):
         ("layers/recurrent.py", set(), EVERY),
         ("training/loop.py", {"train", "checkpoint"}, {"train", "checkpoint"}),
         ("decoding.py", {"infer"}, {"infer"}),
+        ("ranking/choice.py", {"infer"}, {"infer"}),
         ("metrics/text.py", {"score"}, {"score"}),
         ("metrics/words.py", {"score"}, {"score"}),
         ("coherence/calibrated.py", {"score"}, {"score"}),
@@ -123,7 +125,7 @@ def test_an_edit_of_a_stages_own_method_reruns_only_that_stage(dataset, monkeypa
     edit(
         monkeypatch,
         "jobs/job.py",
-        lambda source: source.replace(b"measures=metrics", b"measures={}"),
+        lambda source: source.replace(b"measures=of_lists", b"measures={}"),
     )
     assert differing(keys_of(dataset), before) == {"score"}
 

@@ -9,8 +9,9 @@ from torch.nn.functional import cosine_similarity
 from cier.data.sample import synthetic_sample
 from cier.layers.biases import fit_biases
 from cier.layers.id_start import rating_facts
+from cier.layers.ratings import RATING_WORDS, rating_distribution
 from cier.models.base import Dimensions, Examples, Pairs
-from cier.models.cier import Cier, rating_distribution
+from cier.models.cier import Cier
 from cier.training.fitting import examples
 from cier.training.loop import validation_losses
 from cier.training.saved import KnownIds
@@ -74,16 +75,26 @@ def test_a_rows_shifted_biases_are_those_without_its_rating():
 
 
 @pytest.mark.parametrize("slot", ["sr2we", "linear"])
-def test_the_slots_start_moves_the_slot_alone_and_in_step_with_the_rating(slot):
+def test_the_slot_starts_as_the_word_for_its_rating_and_nothing_else_moves(slot):
     model = started(backbone_layers=1, rating_slot=slot)
-    layer, read = model.language_model.first_feed_forward_output(), []
-    layer.lora_A["default"].register_forward_hook(lambda *call: read.append(call[2][..., 0]))
-    batch = model.validation_batch(model.encode(examples(DATASET.part(1, "test")[:4], IDS)))
-    ratings = torch.tensor([1.0, 2.5, 4.0, 5.0])
+    layer, added = model.language_model.first_feed_forward_output(), []
+    layer.lora_B["default"].register_forward_hook(lambda *call: added.append(call[2][0]))
+    batch = model.validation_batch(model.encode(examples(DATASET.part(1, "test")[:5], IDS)))
     with torch.no_grad():
-        model(replace(batch, rating_input=rating_distribution(ratings)))
-    stars = read[0][0] / read[0].max() * 2
-    torch.testing.assert_close(stars[stars.abs() > 0.25], ratings - 3, atol=0.15, rtol=0)
+        model(replace(batch, rating_input=rating_distribution(torch.arange(1.0, 6.0))))
+    sizes = added[0].norm(dim=1)
+    at_slots = added[0][sizes > sizes.max() / 8][:5]  # spare tokens may repeat one
+    assert sizes.topk(6).values[-1] < sizes.topk(5).values[-1] / 4
+    words = model._word_vectors(RATING_WORDS)
+    likeness = (at_slots - at_slots.mean(0)) @ (words - words.mean(0)).T
+    assert likeness.argmax(dim=0).tolist() == [0, 1, 2, 3, 4]
+    rates = {
+        g["lr"]
+        for g in model.optimizer().param_groups
+        for w in g["params"]
+        if w is layer.lora_B["default"].weight
+    }
+    assert rates == {0}
 
 
 def test_one_row_or_equal_rows_start_finite(backbones):

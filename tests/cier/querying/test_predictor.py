@@ -62,11 +62,13 @@ def test_recommendations_are_the_best_items_that_the_user_has_in_no_part(jobs, n
     user = DATASET.part(1, "test")["user"][0]
     unseen = set(DATASET.part(1, "train")["item"]) - set(DATASET.records.filter(user=user)["item"])
     ratings = {item: model.explain(user, item).rating for item in unseen}
-    ranked = model.recommend(user, top=100)
+    ranked = model.recommend(user, top=100, by="rating")
     assert {answer.item: answer.rating for answer in ranked} == pytest.approx(ratings, abs=1e-4)
     in_order = [ratings[answer.item] for answer in ranked]
     assert in_order == pytest.approx(sorted(in_order, reverse=True), abs=1e-4)
-    assert [answer.item for answer in model.recommend(user, 2)] == [a.item for a in ranked[:2]]
+    assert [answer.item for answer in model.recommend(user, 2, by="rating")] == [
+        a.item for a in ranked[:2]
+    ]
 
 
 def test_an_unknown_user_or_item_is_answered_and_named(model):
@@ -85,7 +87,7 @@ def test_what_a_model_cannot_do_is_refused(jobs, model):
     with pytest.raises(UserError, match="does not write from a rating"):
         cier.load(jobs["biases"].folder).explain(USER, ITEM, 3)
     with pytest.raises(UserError, match="predicts no ratings"):
-        cier.load(jobs["item-sentence"].folder).recommend(USER)
+        cier.load(jobs["item-sentence"].folder).recommend(USER, by="rating")
 
 
 def test_a_model_shared_without_its_pairs_recommends_given_its_dataset(jobs, tmp_path):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -77,6 +78,16 @@ def test_a_classifier_is_measured_on_hidden_rows_and_learns_from_kept_ones(
     assert job.score().measures["accuracy"] == accuracy
     other = replace(job, als=AlsConfig(rank=3), published=True)
     assert [job.key(stage) == other.key(stage) for stage in job.stages] == [True, False]
+
+
+def test_the_choice_model_is_scored_as_the_factors_are(interactions):
+    """With only popularity counting, its lists are those of `popular`, but for ties."""
+    trial = Trial.of(dealt(interactions, PROTOCOL, 0), 0)
+    with patch("cier.ranking.choice._fit_weights", lambda _: np.eye(6, dtype=np.float32)[0]):
+        ours = recommend("choice", trial, None, ALS, fit_als)
+    floor = recommend("popular", trial, None, ALS, fit_als)
+    assert ours == pytest.approx({key: floor[key] for key in ours}, abs=0.02)
+    assert ours["ndcg_at_30"] > 0.1
 
 
 @pytest.mark.parametrize("name", ["sparse", "mean-fill", "true-ratings", "sent-bert"])

@@ -38,6 +38,14 @@ def installed(tmp_path_factory):
     return folder / "site"
 
 
+@pytest.mark.slow
+def test_the_wheel_alone_checks_a_users_model(installed, tmp_path):
+    (tmp_path / "mine.py").write_text("from cier.models.biases import Biases as Mine")
+    asked = ["models", "mine.py:Mine", "--check", "--json"]
+    done = run_command(installed / "bin" / "cier", *asked, cwd=tmp_path, PYTHONPATH=str(installed))
+    assert list(json.loads(done.stdout).values()) == [None] * 5
+
+
 def test_the_wheel_installs_only_names_that_begin_with_cier(installed):
     names = {path.name.partition("-")[0] for path in installed.iterdir()}
     assert names == {"bin", "cier", "cier_checks", "cier_flows"}
@@ -50,7 +58,15 @@ def up(tmp_path, installed):
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
     with subprocess.Popen(
-        [installed / "bin" / "cier", "up", "--prefect-port", "0", "--mlflow-port", "0"],
+        [
+            installed / "bin" / "cier",
+            "up",
+            "--prefect-port",
+            "0",
+            "--mlflow-port",
+            "0",
+            "--page-port=0",
+        ],
         cwd=tmp_path,
         env=clean_environment(PYTHONPATH=str(installed)),
         stdout=subprocess.PIPE,
@@ -70,6 +86,8 @@ def read_addresses(up):
         assert line, printed
         printed += line
     assert re.search(r"MLflow UI +\S+/#/experiments/1/runs\?workflowType=machine_learning", printed)
+    page = re.search(r"Try models +(http://127.0.0.1:\d+/\?key=\w{48})", printed)[1]
+    assert httpx.get(page).status_code == 200
     servers = (
         re.search(rf"{name} UI +(http://[\d.:]+)", printed)[1] for name in ("Prefect", "MLflow")
     )
@@ -97,6 +115,7 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         "grid",
         "prepare",
         "report",
+        "retrain",
         "sentiment-cf",
     }
 
@@ -120,7 +139,7 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     stages = [
         f"{stage} {model} · seed 0 · split {n} · hotels"
         for n in (1, 2)
-        for model in ("biases", "constant", "item-sentence", "nrt")
+        for model in ("biases", "constant", "item-sentence", "popular", "nrt")
         for stage in ("train", "infer", "score")
     ]
     tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])
@@ -146,7 +165,7 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     )
     served = owner.get(
         f"{mlflow}/get-artifact",
-        params={"run_uuid": children[3].info.run_id, "path": "model/model.json"},
+        params={"run_uuid": children[4].info.run_id, "path": "model/model.json"},
     )
     assert served.json()["model"] == "nrt"
     assert f"/runs/{parent.info.run_id}/artifacts/report.html" in artifacts["report"]

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import openai
 
-from cier.coherence.llm_settings import KEY_VARIABLE, LlmSettings
+from cier.chat.settings import KEY_VARIABLE, LlmSettings
 from cier.errors import UserError
 
 Answer = Literal["yes", "no", "refusal", "empty", "other"]
@@ -30,6 +30,7 @@ class Reply(NamedTuple):
     input_tokens: int = 0
     output_tokens: int = 0
     served_by: str = ""  # the model's version, as the server names it
+    text: str = ""
 
 
 class Stopped(Exception):
@@ -48,8 +49,9 @@ def _asked_wait(headers: Mapping[str, str]) -> float:
 
 
 class LlmClient:
-    def __init__(self, settings: LlmSettings) -> None:
-        self.settings, self.stop = settings, Event()
+    def __init__(self, settings: LlmSettings, role: str = "LLM judge") -> None:
+        """`role` is what messages call the model."""
+        self.settings, self.stop, self._role = settings, Event(), role
         self._key = settings.key()
         self._last_answer = time.monotonic()  # to any thread
         headers: dict[str, Any] = {}
@@ -141,12 +143,13 @@ class LlmClient:
         tokens = (
             getattr(completion.usage, f"{kind}_tokens", 0) for kind in ("prompt", "completion")
         )
-        return Reply(answer, next(tokens) or 0, next(tokens) or 0, str(completion.model or ""))
+        served_by = str(completion.model or "")
+        return Reply(answer, next(tokens) or 0, next(tokens) or 0, served_by, str(content))
 
     def _failure(self, problem: str, fix: str) -> UserError:
         # A server may quote the key in its complaint.
         problem = problem.replace(self._key, "[the key]") if self._key else problem
         return UserError(
-            f"The LLM judge at {self.settings.server} {problem[:400]}. {fix}, and run again: the "
-            "verdicts so far are kept."
+            f"The {self._role} at {self.settings.server} {problem[:400]}. {fix}, and run again: "
+            "the replies so far are kept."
         )

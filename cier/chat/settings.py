@@ -1,4 +1,4 @@
-"""Which language model judges, where, and with what key."""
+"""Which language model is asked, where, and with what key."""
 
 import os
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class LlmSettings(Config):
 
     @field_validator("url")
     @classmethod
-    def _is_plain(cls, url: str) -> str:
+    def checked_url(cls, url: str) -> str:
         parts = urlsplit(url)
         if url and (parts.scheme not in ("http", "https") or not parts.hostname):
             raise ValueError("it must be an address such as http://127.0.0.1:8000/v1")

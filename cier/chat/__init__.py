@@ -1,0 +1,1 @@
+"""Asking an instruction-tuned language model, on a server or on this machine."""
