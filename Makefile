@@ -15,7 +15,8 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/cier benchmark --models cier --splits 1 --preset small --summary
+	$(BIN)/cier benchmark --models cier --splits 1 --preset small --summary \
+		--set calibrated_judge=false --set steerability_rows=30 --set ranked_users=5
 
 # Side by side, since mypy alone would leave a core idle for a minute.
 test: install

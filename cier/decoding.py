@@ -36,6 +36,7 @@ class Guided:
 
     def _guide(self) -> None:
         own, other = (state.logits.float() for state in self._states)
+        self.unguided = own
         self.logits = own + self._weight * (own - other)
 
 

@@ -11,10 +11,11 @@ from cier.errors import UserError
 from cier.jobs.job import Job
 from cier.jobs.orders import Order, StoredData, find_dataset, store
 from cier.jobs.outcome import Stage
-from cier.models.base import ModelConfig, TrainingConfig
+from cier.models.base import ModelConfig, Trainable, TrainingConfig
 from cier.protocol import Protocol
 from cier.settings.presets import deepspeed_settings
 from cier.training.runtime import Runtime
+from cier.training.saved import TrainedModel
 
 # The loop needs some rows to report a loss on. They are trained on too, and choose nothing.
 _WATCHED_ROWS = 32
@@ -25,6 +26,16 @@ class FinalJob(Job):
     @property
     def stages(self) -> tuple[Stage, ...]:
         return ("train",)
+
+
+def check_repeatable(trained: TrainedModel) -> None:
+    """Refuses a training that took more from the validation rows than one number of epochs."""
+    model = trained.model
+    if isinstance(model, Trainable) and (model.stages > 1 or model.config.setback_decay < 1):
+        raise UserError(
+            f"{trained.label} changes its stage or its learning rate by the validation rows, and a "
+            "final model has none. Use `cier name` on the benchmark's own model."
+        )
 
 
 def final_order(

@@ -49,8 +49,7 @@ def ranking_key(dataset: Path, split: int, protocol: Protocol) -> list[object]:
 @lru_cache(maxsize=256)
 def _ratings_key(dataset: Path, split: int, protocol: Protocol) -> list[str]:
     opened = Dataset.open(dataset)
-    held_out = opened.part(split, "validation").select(_PAIR)
-    return [rows_key(learnt_ratings(opened, split, protocol)), rows_key(held_out)]
+    return [rows_key(of(opened, split, protocol)) for of in (learnt_ratings, _rated_pairs)]
 
 
 def ranked_lists(
@@ -58,36 +57,38 @@ def ranked_lists(
 ) -> pl.DataFrame:
     """For each test user: what they went on to like, and their best items by each ranking."""
     opened, choices = Dataset.open(dataset), choice_model(dataset, split, protocol)
-    mean = part_rows(opened, split, "train", protocol)["rating"].mean()
-    liked = part_rows(opened, split, "test", protocol).filter(pl.col("rating") >= mean)
-    table = liked.group_by("user", maintain_order=True).agg(
-        relevant=pl.col("item").unique(maintain_order=True)
-    )
-    # Not the run's seed, so that every model serves the same users.
-    table = table[
-        sorted(
-            random.Random(split).sample(range(len(table)), min(len(table), protocol.ranked_users))
-        )
-    ]
-    rated = pl.concat(
-        [learnt_ratings(opened, split, protocol)[_PAIR], opened.part(split, "validation")[_PAIR]]
-    )
-    seen = dict(rated.join(table, "user", "semi").group_by("user").agg("item").iter_rows())
-    requests = [
-        Request(user, choices.ratings_of(user), seen.get(user, ())) for user in table["user"]
-    ]
-    own = requests[(share := ranks.share_of(len(requests))).start : share.stop]
+    table = _test_users(opened, split, protocol)
+    rated = _rated_pairs(opened, split, protocol).join(table, "user", "semi")
+    seen = dict(rated.group_by("user").agg("item").iter_rows())
+    users = [table["user"][row] for row in ranks.share_of(len(table))]
+    requests = [Request(user, choices.ratings_of(user), seen.get(user, ())) for user in users]
 
-    ranker = Ranker(trained, choices)
-    lists: dict[str, pl.Series] = {}
-    alone = trained.model.rating_cost == "low" or protocol.rank_every_item
-    rankings: list[RankedBy] = (
-        ["choice", "rating"] if alone and not trained.model.ranks_by_popularity else ["choice"]
-    )
+    ranker, model = Ranker(trained, choices), trained.model
+    rankings: list[RankedBy] = ["choice"]
+    if (model.rating_cost == "low" or protocol.rank_every_item) and not model.ranks_by_popularity:
+        rankings.append("rating")
     for by in rankings:
         found: list[list[str]] = []
-        for each in ranker.lists(own, TOP, by):
+        for each in ranker.lists(requests, TOP, by):
             found.append(each)
-            listener(Progress(f"ranking by {by}", len(found), len(own)))
-        lists[by] = pl.Series(list(chain(*ranks.gathered(found))), dtype=pl.List(pl.String))
-    return table.with_columns(pl.lit(len(trained.ids.items)).alias(LISTED), **lists)
+            listener(Progress(f"ranking by {by}", len(found), len(requests)))
+        lists = list(chain(*ranks.gathered(found)))
+        table = table.with_columns(pl.Series(by, lists, pl.List(pl.String)))
+    return table.with_columns(pl.lit(len(trained.ids.items)).alias(LISTED))
+
+
+def _test_users(dataset: Dataset, split: int, protocol: Protocol) -> pl.DataFrame:
+    """Each with their `relevant` items. A sample is the same for every model and seed."""
+    mean = part_rows(dataset, split, "train", protocol)["rating"].mean()
+    liked = part_rows(dataset, split, "test", protocol).filter(pl.col("rating") >= mean)
+    relevant = pl.col("item").unique(maintain_order=True)
+    users = liked.group_by("user", maintain_order=True).agg(relevant=relevant)
+    count = min(len(users), protocol.ranked_users)
+    return users[sorted(random.Random(split).sample(range(len(users)), count))]
+
+
+def _rated_pairs(dataset: Dataset, split: int, protocol: Protocol) -> pl.DataFrame:
+    """What no list may hold: all but the test rows, whatever the caps."""
+    uncapped = protocol.model_copy(update={"max_training_rows": None})
+    parts = learnt_ratings(dataset, split, uncapped), dataset.part(split, "validation")
+    return pl.concat(each.select(_PAIR) for each in parts)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cier.backbone.prompt import NO_TOKEN
-from cier.decoding import DecodingState
+from cier.decoding import DecodingState, Guided
 from cier.layers.phrases import followers
 
 # A phrase counts for little where the backbone already gives its next token this chance.
@@ -43,14 +43,14 @@ class Steered:
         self.sentences = [(own[rows], weight) for own, weight in self.sentences]
 
     def _steer(self, last: Tensor) -> None:
-        own = self.state.logits.float()
-        added = self.raised.clone()
+        own = self.state.unguided if isinstance(self.state, Guided) else self.state.logits.float()
+        added = self.raised + (self.state.logits - own)
         if self.phrase_weight:
             usual = own.softmax(dim=1) + _LIKELY
             for sentences, weight in self.sentences:
                 shares = followers(sentences, last, own.shape[1])
                 added += self.phrase_weight * shares.mul_(weight).div_(usual).log1p_()
-        # No gain may force in a token that the backbone finds out of place.
+        # No gain, nor guidance, may force in a token that the backbone finds out of place.
         is_out_of_place = own < own.amax(dim=1, keepdim=True) - self.plausible_within
         self.logits = own + added.clamp(max=0).where(is_out_of_place, added)
         self.logits[:, self.eos] += self.ending[0]

@@ -138,8 +138,8 @@ def model_class(name: str) -> type[Recommender]:
         theirs, _ = user_code.load(name)
     elif not installed:
         raise UserError(
-            f"There is no model named '{name}'. Give FILE.py:CLASS for one of your own, or choose "
-            f"from: {', '.join(model_names())}."
+            f"There is no model named '{name}'. Choose from: {', '.join(model_names())}; or give "
+            "FILE.py:CLASS for one of your own."
         )
     else:
         try:

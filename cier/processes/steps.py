@@ -125,9 +125,14 @@ class Step:
         return self.job.folder / "curves.jsonl"
 
 
+def checkpoint_folders(home: Path) -> list[Path]:
+    """Those that are named by a key, since a user may keep checkpoints of their own there."""
+    return list((home / "checkpoints").glob("[0-9a-f]" * 32))
+
+
 def make_room(home: Path) -> None:
     """Before a run. The checkpoints of settings or code since changed are never asked for again."""
-    for folder in (home / "checkpoints").glob("*"):
+    for folder in checkpoint_folders(home):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > _CHECKPOINT_DAYS * 86_400:
                 shutil.rmtree(folder)

@@ -1,6 +1,7 @@
 """What a saved model keeps of its dataset: who has reviewed what, and the items' titles."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Self
 
 import polars as pl
@@ -18,11 +19,12 @@ class Catalogue:
         seen: pl.DataFrame | None,
         titles: Mapping[str, str],
         choices: ChoiceModel | None,
-        newcomers: Mapping[str, Mapping[str, float]] = {},
     ) -> None:
-        """`newcomers` holds ratings that were given after training, by user and item."""
         self._seen, self._choices = seen, choices
-        self.titles, self.newcomers = titles, newcomers
+        self.titles = titles
+        # The ratings that were given after training, by user and item.
+        self.newcomers: Mapping[str, Mapping[str, float]] = {}
+        self.has_true_ratings = choices is not None
 
     @property
     def choices(self) -> ChoiceModel:
@@ -44,7 +46,9 @@ class Catalogue:
                     f"The model knows none of the items that '{user}' rated, such as "
                     f"'{next(iter(newcomers[user]))}'. Give each one's ID or its whole title."
                 )
-        return type(self)(self._seen, self.titles, self.choices, newcomers)
+        extended = copy(self)
+        extended.newcomers = newcomers
+        return extended
 
     def history(self, user: str) -> dict[str, float]:
         """The ratings that the user's recommendations are made from."""

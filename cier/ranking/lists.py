@@ -75,14 +75,15 @@ class Ranker:
     def _candidates(self, request: Request) -> tuple[np.ndarray, Indices]:
         if request.among is not None:
             return self._placed(list(dict.fromkeys(request.among)))
-        known = self.trained.ids.items
-        left_out = [known[item] for item in request.left_out if item in known]
+        known, count = self.trained.ids.items, len(self._every_item[0])
+        left_out = [known[item] for item in request.left_out if known.get(item, count) < count]
         names, places = (np.delete(each, left_out) for each in self._every_item)
         return names, places
 
     @cached_property
     def _every_item(self) -> tuple[np.ndarray, Indices]:
-        return self._placed(list(self.trained.ids.items))
+        """Newcomers' items come last among the model's, and have no ratings to be chosen by."""
+        return self._placed(list(self.trained.ids.items)[: self.trained.model.dimensions.items])
 
     def _placed(self, items: list[str]) -> tuple[np.ndarray, Indices]:
         places = [self.choices.items.get(item, UNSEEN) for item in items]

@@ -140,11 +140,8 @@ def _by_choice_model(trial: Trial, published: bool) -> dict[str, float]:
     choices = ChoiceModel.fit(known.select(pl.col("user", "item").cast(pl.String), rating="given"))
 
     def metrics(truth: pl.DataFrame, leaves_out_seen: bool) -> dict[str, float]:
-        wanted = (
-            truth.cast({"user": pl.String, "item": pl.String})
-            .group_by("user", maintain_order=True)
-            .agg("item")
-        )
+        named = truth.select(pl.col("user", "item").cast(pl.String))
+        wanted = named.group_by("user", maintain_order=True).agg("item")
         return evaluate_choices(choices, dict(wanted.iter_rows()), leaves_out_seen)
 
     test = trial.held_out(Role.TEST)

@@ -1,5 +1,6 @@
 """What `cier clean` would remove, and removing it."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,15 @@ import polars as pl
 
 from cier.data.predictions import HUMAN_LABELS
 from cier.errors import UserError
+from cier.files import RESULT
 from cier.processes.liveness import Owner
+from cier.processes.steps import checkpoint_folders
+from cier.report.results import Result
 from cier_flows.home import home
-from cier_flows.listing import SHORT_ID, Listed, listed_runs
-from cier_flows.tracking.finished import named_run
+from cier_flows.listing import Listed, listed_runs
 from cier_flows.tracking.store import Tracker
+
+_COPY = re.compile("[0-9a-f]{16}(-[0-9a-f]+)*")
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,7 @@ def plan_cleaning(tracker: Tracker, asked: Sequence[str], older_than: float | No
     """The runs asked for; or else those that were deleted in MLflow or that finished nothing."""
     # Of a shared server's runs, only those that were made here.
     everything = [each for each in listed_runs(tracker, True) if each.run.folder.is_dir()]
-    ids = {named_run(tracker, name).id for name in asked}
-    if strangers := ids - {each.run.id for each in everything}:
-        raise UserError(
-            f"{min(strangers)[:SHORT_ID]} is one job, or was not run in {home()}. Give the id of a "
-            "whole run, as `cier runs` lists it."
-        )
+    ids = {_whole_id(name, everything) for name in asked}
 
     def is_unwanted(listed: Listed) -> bool:
         if not asked and older_than is None:
@@ -57,7 +57,7 @@ def plan_cleaning(tracker: Tracker, asked: Sequence[str], older_than: float | No
     return Cleaning(
         runs,
         [(each, reason) for each, reason in reasons if reason],
-        {kind: own for kind, own in _unneeded(kept).items() if own},
+        {kind: own for kind, own in _unneeded(kept, runs).items() if own},
         {job.id for each in kept for job in each.jobs},
     )
 
@@ -78,9 +78,19 @@ def clean(tracker: Tracker, cleaning: Cleaning) -> None:
             shutil.rmtree(folder)
 
 
+def _whole_id(start: str, runs: Sequence[Listed]) -> str:
+    found = [each.run.id for each in runs if each.run.id.startswith(start.strip().lower())]
+    if len(found) != 1 or not start.strip():
+        raise UserError(
+            f"'{start}' is not the start of exactly one run's id in {home()}. Give the id of a "
+            "whole run, not of one job, as `cier runs` lists it."
+        )
+    return found[0]
+
+
 def _finished_nothing(listed: Listed) -> bool:
     """One that was cut off stays while there are checkpoints, which it may go on from."""
-    if listed.run.info.status == "KILLED" and any(home("checkpoints").glob("*")):
+    if listed.run.info.status == "KILLED" and checkpoint_folders(home()):
         return False
     statuses = [each.info.status for each in (listed.run, *listed.jobs)]
     return "FINISHED" not in statuses and statuses[0] != "RUNNING"
@@ -98,12 +108,20 @@ def _reason_to_keep(listed: Listed) -> str | None:
     return None
 
 
-def _unneeded(kept: Sequence[Listed]) -> dict[str, list[Path]]:
-    jobs = [job for each in kept for job in each.jobs]
-    used = {job.logged.data.params.get("data_fingerprint", "")[:16] for job in jobs}
-    copies = (each for each in home("datasets").glob("[!.]*") if each.is_dir())
+def _unneeded(kept: Sequence[Listed], removed: Sequence[Listed]) -> dict[str, list[Path]]:
+    """Only folders with names of our own making, since CIER_HOME may hold the user's too."""
+    used = {job.logged.data.params.get("data_fingerprint", "") for run in kept for job in run.jobs}
+    # Jobs of another tracking store are known here by their folders alone.
+    gone = {folder for run in removed for folder in run.folders}
+    for path in home("runs").glob(f"*/{RESULT}"):
+        if path.parent not in gone:
+            used.add(Result.open(path.parent).parameters.get("data_fingerprint", ""))
+    starts = {fingerprint[:16] for fingerprint in used}
+    copies = (each for each in home("datasets").glob("*/") if _COPY.fullmatch(each.name))
     is_any_unfinished = any(each.run.info.status != "FINISHED" for each in kept)
     return {
-        "Copies of datasets that no kept run used": [c for c in copies if c.name[:16] not in used],
-        "Checkpoints": [] if is_any_unfinished else list(home("checkpoints").glob("*")),
+        "Copies of datasets that no kept run used": [
+            c for c in copies if c.name[:16] not in starts
+        ],
+        "Checkpoints": [] if is_any_unfinished else checkpoint_folders(home()),
     }

@@ -23,6 +23,8 @@ BENCHMARKS = {
     "querying": "commands",
     "preparing": "preparing",
     "als": "als",
+    "history": "scale",
+    "lists": "scale",
 }
 _NEED_TRAINED_MODELS = {"inference", "ranking", "baselines", "judge", "querying"}
 

@@ -100,7 +100,9 @@ def test_state_stays_in_cier_home(finished, folder):
 
 
 def of_predictions(result):
-    return {key: value for key, value in result["metrics"].items() if key in PREDICTION_METRICS}
+    """What can be had without the training rows."""
+    keys = set(PREDICTION_METRICS) - {"copied_sentences", "invented_features"}
+    return {key: value for key, value in result["metrics"].items() if key in keys}
 
 
 def by_model(finished):
@@ -188,7 +190,6 @@ def test_report_rebuilds_in_another_home_and_adds_anyones_row(cier, finished, fo
     assert done.returncode == 0, done.stderr
     rebuilt = by_model(done)
     assert "invented features are not counted" in done.stderr
-    ours["metrics"].pop("invented_features", None)
     assert rebuilt.pop("Mine")["metrics"] == pytest.approx(of_predictions(ours))
     assert rebuilt == by_model(finished)
     [page] = (tmp_path / "other" / "reports").glob("*/results.md")

@@ -81,7 +81,7 @@ def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_server):
     [result] = benchmark.run()
     assert result["metrics"] == expected
     assert trained_jobs(benchmark.home) == {*floors, result["run_id"]}
-    assert len(floors) == 3
+    assert len(floors) == 4
     jobs = benchmark.jobs()
     assert [job.info.status for job in jobs] == ["FAILED", "KILLED", "KILLED", "FINISHED"]
     assert jobs[-1].data.metrics["resumed_at_step"] > 0

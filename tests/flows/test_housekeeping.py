@@ -114,11 +114,16 @@ def test_clean_removes_only_when_told_and_spares_what_is_named_or_labelled(run, 
     assert run("clean", "--older-than=0", "--json")["runs"] == [report["run_id"]]
     assert "has human labels" in run("clean", later["run_id"][:8]).stderr
 
+    assert "not the start of exactly one" in run("clean", "", "--yes", status=1).stderr
+
     labels.unlink()
+    for theirs in ("datasets/my-beer", "checkpoints/my-llama"):
+        (folder / ".cier" / theirs).mkdir(parents=True)
     before, planned = files(), run("clean", "--older-than=0", "--json")
     assert files() == before
     assert run("clean", "--older-than=0", "--yes", "--json") == planned | {"removed": True}
     assert sum(before.values()) - sum(files().values()) == planned["bytes"] > 0
     assert [each["run_id"] for each in run("runs", "--json")] == [named["run_id"], final["run_id"]]
     assert asked(run, "shop:1").startswith(first)
+    assert len(list((folder / ".cier").glob("*/my-*"))) == 2
     assert len(run("report", named["run_id"], "--json")) == 5

@@ -63,9 +63,9 @@ def history(job: Result, user: str) -> pl.DataFrame:
         wrote = dict(_opened(copy).records.filter(user=user)["item", "explanation"].iter_rows())
     rated = sorted(catalogue.history(user).items(), key=lambda each: -each[1])
     rows = [(catalogue.titles.get(item, item), round(r, 1), wrote.get(item)) for item, r in rated]
-    return pl.DataFrame(
-        rows, {"Item": pl.String, "★": pl.Float64, "They wrote": pl.String}, orient="row"
-    )
+    schema = {"Item": pl.String, "★": pl.Float64, "They wrote": pl.String}
+    table = pl.DataFrame(rows, schema, orient="row")
+    return table if catalogue.has_true_ratings else table.drop("★")
 
 
 @lru_cache(maxsize=2)

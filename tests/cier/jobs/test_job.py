@@ -33,6 +33,7 @@ def test_a_saved_model_predicts_the_same(backbone, tmp_path):
     assert saved == [
         "adapter_config.json",
         "adapter_model.safetensors",
+        "choices.safetensors",
         "ids.json",
         "ids.safetensors",
         "model.json",

@@ -40,3 +40,8 @@ def test_the_share_is_of_mentions_and_absent_where_there_is_none():
     scored = scorer(("inn", "bed pool view"), ("inn", "staff"), ("inn", "lovely"))
     assert scored.metrics()["invented_features"] == 25
     assert "invented_features" not in scored.metrics(np.array([2]))
+
+
+def test_only_a_whole_sentence_counts_as_copied():
+    rows = ["A soft bed , near the pool", "Kind staff!", "kind", "kind staff and more"]
+    assert scorer(*(("inn", text) for text in rows)).metrics()["copied_sentences"] == 50

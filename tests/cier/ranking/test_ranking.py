@@ -119,6 +119,8 @@ def test_a_newcomer_gets_more_of_what_they_liked_and_not_of_what_they_disliked(m
     assert "such as 'nonesuch', are unknown" in answers[0].note
     assert answers[0].rating < model.explain("nobody", answers[0].item).rating
     assert model.explain("new user", "i1").known_user is False
+    of_another = model.with_ratings(ratings).recommend("u1", top=999)
+    assert "nonesuch" not in {answer.item for answer in of_another}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_the_floors_always_run_and_groups_expand():
     plan = make_plan(["nrt", "ablations", "cier"], "smoke", 0, {})
     ablations = ["m", "two-stage", "vanilla", "no-rs", "no-sr2we", "no-ra"]
     assert plan.asked == ["nrt", "cier", *(f"cier-{name}" for name in ablations)]
-    assert list(plan.configs) == ["biases", "constant", "item-sentence", *plan.asked]
+    assert list(plan.configs) == ["biases", "constant", "item-sentence", "popular", *plan.asked]
 
 
 def test_the_epochs_that_a_user_gives_are_not_stretched():
@@ -36,7 +36,7 @@ def test_the_epochs_that_a_user_gives_are_not_stretched():
 def test_a_variant_takes_its_models_overrides_but_stays_what_it_is():
     overrides = {"cier-m.lora_rank": 9, "cier.lora_rank": 2, "smoothing_probability": 0.7}
     configs = make_plan(["cier", "cier-m", "cier-no-rs"], "smoke", 0, overrides).configs
-    chosen = [(each.lora_rank, each.smoothing_probability) for each in list(configs.values())[3:]]
+    chosen = [(each.lora_rank, each.smoothing_probability) for each in list(configs.values())[4:]]
     assert chosen == [(2, 0.7), (9, 0.7), (2, 0)]
 
 
@@ -108,7 +108,10 @@ def test_paper_needs_a_gpu_that_can_hold_it(monkeypatch, gib, bf16, preset):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
-    plan = make_plan(["all"], "paper", 0, {})
+    docs = Path(__file__).parents[3] / "docs"
+    page = "".join(
+        (docs / f"{name}.md").read_text() for name in ("settings", "cier-plus", "baselines")
+    )
+    plan = make_plan(["all", "prompted"], "paper", 0, {})
     for config in (plan.protocol, plan.runtime, *plan.configs.values()):
         assert [name for name in config.model_dump() if f"`{name}`" not in page] == []

@@ -81,11 +81,12 @@ def test_loading_a_backbone_runs_none_of_its_code(backbones, tmp_path):
 
 
 def test_checkpoints_that_nobody_came_back_for_are_pruned(tmp_path):
-    for name in ("old", "recent"):
+    for name in (old := "a" * 32, recent := "b" * 32, "theirs"):
         (tmp_path / "checkpoints" / name).mkdir(parents=True)
-    os.utime(tmp_path / "checkpoints" / "old", (0, 0))
+    os.utime(tmp_path / "checkpoints" / old, (0, 0))
+    os.utime(tmp_path / "checkpoints" / "theirs", (0, 0))
     make_room(tmp_path)
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["recent"]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {recent, "theirs"}
 
 
 def test_the_doctor_fails_a_machine_with_no_models_and_no_network(tmp_path):
