@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Sequence
 from threading import Lock
 
+import polars as pl
 import streamlit as st
 
 from cier.errors import UserError
@@ -18,6 +19,7 @@ from cier.querying.choice import suggested_job
 from cier.report.results import Result
 from cier_flows.page import KEY_VARIABLE, sources
 
+_VIEWS = ("Recommendations", "Side by side", "Test predictions")
 _USERS_TO_CHOOSE_FROM = 5_000
 # Sessions share the loaded models, and a tokenizer serves one thread at a time.
 _asking = Lock()
@@ -56,26 +58,32 @@ def _show_run() -> None:
         accept_new_options=True,
         help="Type any ID that is not listed.",
     )
-    view = st.radio(
-        "View",
-        ["Recommendations", "Side by side", "Test predictions"],
-        horizontal=True,
-        label_visibility="collapsed",
+    view = st.radio("View", _VIEWS, horizontal=True, label_visibility="collapsed")
+    # A place for each, so that the last view does not linger while a model writes.
+    places = {name: st.empty() for name in _VIEWS}
+    with places[view].container():
+        if view == "Test predictions":
+            _show_predictions(jobs)
+        elif view == "Side by side":
+            first = [answer.item for answer in sources.recommended(job.run_id, user)]
+            _show_models(jobs, job, user, first)
+        else:
+            left, right = st.columns(2, gap="medium")
+            with left:
+                st.subheader("Their history")
+                _show_table(sources.history(job, user))
+            with right, st.spinner("Writing"):
+                st.subheader("Recommended")
+                _show_recommendations(sources.recommended(job.run_id, user))
+
+
+def _show_table(rows: pl.DataFrame) -> None:
+    """Texts wrap, so that several fit side by side."""
+    widths = dict.fromkeys(rows.select(pl.col(pl.String)).columns, 230) | {"User": 70, "Item": 150}
+    columns = {name: st.column_config.TextColumn(width=width) for name, width in widths.items()}
+    st.dataframe(
+        rows, hide_index=True, height=580, row_height=60, column_config=columns, placeholder=""
     )
-    if view == "Test predictions":
-        _show_predictions(jobs)
-        return
-    recommended = sources.recommended(job.run_id, user)
-    if view == "Side by side":
-        _show_models(jobs, job, user, [answer.item for answer in recommended])
-        return
-    left, right = st.columns([2, 3], gap="large")
-    with left:
-        st.subheader("Their history")
-        st.dataframe(sources.history(job, user), hide_index=True, height=560, placeholder="")
-    with right:
-        st.subheader("Recommended")
-        _show_recommendations(recommended)
 
 
 def _show_recommendations(answers: Sequence[Answer]) -> None:
@@ -103,7 +111,7 @@ def _show_models(jobs: dict[str, Result], job: Result, user: str, first: list[st
     usual = sorted(writers, key=lambda name: (name != job.model, name in FLOORS))[:3]
     chosen = left.multiselect("Models", writers, usual, max_selections=sources.MOST_LOADED - 1)
     is_forced = right.toggle("Set the rating", help="Otherwise each model explains its own.")
-    rating = right.slider("Rating", 1.0, 5.0, 3.0, 0.5, disabled=not is_forced)
+    rating = right.slider("Rating", 1.0, 5.0, 3.0, 0.5, "%.1f", disabled=not is_forced)
     for name, column in zip(chosen, st.columns(max(1, len(chosen)), border=True), strict=False):
         model = sources.predictor(jobs[name].run_id)
         answer = model.explain(user, item, rating if is_forced and model.takes_rating else None)
@@ -123,18 +131,13 @@ def _show_predictions(jobs: dict[str, Result]) -> None:
         return
     left, right = st.columns(2, gap="large")
     words = left.text_input("Rows that hold", placeholder="A user, a title or any words")
-    lowest, highest = right.slider("True rating", 1.0, 5.0, (1.0, 5.0), 0.5)
+    lowest, highest = right.slider("True rating", 1.0, 5.0, (1.0, 5.0), 0.5, "%.1f")
     everything = sources.predictions(tested)
     rows = sources.filtered(everything, words, lowest, highest)
     pages = max(1, -(-len(rows) // sources.PAGE_ROWS))
     page = st.number_input("Page", 1, pages) if pages > 1 else 1
     st.text(f"{len(rows):,} of {len(everything):,} test rows")
-    st.dataframe(
-        rows.slice((page - 1) * sources.PAGE_ROWS, sources.PAGE_ROWS),
-        hide_index=True,
-        height=560,
-        placeholder="",
-    )
+    _show_table(rows.slice((page - 1) * sources.PAGE_ROWS, sources.PAGE_ROWS))
 
 
 def _stars(answer: Answer) -> str:
