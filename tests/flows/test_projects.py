@@ -72,16 +72,21 @@ def figures(markdown):
 
 def assert_same_answers(given, expected):
     given, expected = ([each] if isinstance(each, dict) else each for each in (given, expected))
-    assert given == [
-        each | {"title": None, "rating": pytest.approx(each["rating"], abs=1e-4)}
-        for each in expected
+    assert [{key: each[key] for key in expected[0]} for each in given] == [
+        each | {"rating": pytest.approx(each["rating"], abs=1e-4)} for each in expected
     ]
+
+
+def as_upgraded(query):
+    """Its arguments, with the changelog's step for the lists of 0.1.0."""
+    return [*query["arguments"], *["--by=rating"] * ("recommend" in query["arguments"]), "--json"]
 
 
 def test_format_1_reports_the_same_figures_and_answers_the_same(released, answer):
     first = next(iter(EXPECTED["reports"]))
     for query in EXPECTED["queries"]:
-        assert_same_answers(answer(*query["arguments"], "--json", cwd=released), query["answer"])
+        assert_same_answers(answer(*as_upgraded(query), cwd=released), query["answer"])
+        assert answer(*query["arguments"], "--json", cwd=released)
     for run_id, expected in EXPECTED["reports"].items():
         shutil.rmtree(released / ".cier" / "reports", ignore_errors=True)
         results = answer("report", run_id, "--json", cwd=released)
@@ -116,7 +121,7 @@ def test_a_migration_that_was_cut_off_goes_on_and_keeps_both_of_two_labels(relea
 
 def test_a_read_only_project_of_format_1_answers(released):
     query = EXPECTED["queries"][0]
-    assert_same_answers(read_only(released, *query["arguments"], "--json"), query["answer"])
+    assert_same_answers(read_only(released, *as_upgraded(query)), query["answer"])
 
 
 @pytest.mark.slow
@@ -151,7 +156,7 @@ def test_a_copy_and_a_move_are_whole_and_touch_nothing_outside(answer, prefect_s
     assert not original.exists()
 
     [fresh] = answer(*BENCHMARK, "--fresh", cwd=moved)
-    assert len(stages_run(prefect_server, mlflow_runs(moved / ".cier")[1][-1])) == 12
+    assert len(stages_run(prefect_server, mlflow_runs(moved / ".cier")[1][-1])) == 15
     assert fresh["metrics"] == result["metrics"]
 
     question = ["explain", "--user=guest-1", "--item=hotel-1", "--json"]

@@ -51,7 +51,7 @@ def table(folder, name):
 
 def test_each_seed_runs_and_the_floors_run_once(finished, folder):
     assert [each["seed"] for each in finished] == [4, 1]
-    assert len(mlflow_runs(folder / ".cier")[1]) == 1 + 3 + 2
+    assert len(mlflow_runs(folder / ".cier")[1]) == 1 + 4 + 2
     rows = table(folder, "0-knowledge").rows_by_key("Model", named=True, unique=True)
     assert list(rows) == ["constant", "item-sentence", "att2seq"]
     assert rows["att2seq"]["Match"] == pytest.approx(
@@ -68,7 +68,14 @@ def test_a_metric_is_added_without_training(finished, folder, answer, prefect_se
     assert answer(*repeated) == finished
 
     reported = answer("report", METRIC)
-    assert ["length_gap" in each["metrics"] for each in reported] == [False, *[True] * 4]
+    assert ["length_gap" in each["metrics"] for each in reported] == [
+        False,
+        True,
+        True,
+        False,
+        True,
+        True,
+    ]
     scored = answer(*repeated, METRIC)
     assert {each.split()[0] for each in stages_run(prefect_server, parent(folder))} == {"score"}
     assert [each["metrics"] for each in scored] == [each["metrics"] for each in reported[-2:]]

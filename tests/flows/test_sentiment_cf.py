@@ -76,7 +76,7 @@ def test_the_study_runs_and_mlflow_has_its_tables(cier, encoders, tmp_path, monk
         url = f"http://me:hunter2@127.0.0.1:{server.server_port}/a.csv"
         again = cier("sentiment-cf", url, *options, cwd=tmp_path)
         server.shutdown()
-    assert "12 of 12 jobs were finished by earlier runs" in again.stderr
+    assert "14 of 14 jobs were finished by earlier runs" in again.stderr
     assert [each["metrics"] for each in json.loads(again.stdout)] == [
         each["metrics"] for each in results.values()
     ]

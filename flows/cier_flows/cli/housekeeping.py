@@ -9,7 +9,6 @@ from cyclopts.validators import Number
 
 from cier.display import say, show
 from cier.errors import UserError
-from cier.report.table import Cell, Table
 from cier.settings import Preset
 from cier_flows.cli.options import AnyCase, Json, option
 from cier_flows.cli.training import run_flow
@@ -78,6 +77,7 @@ def clean(
     as_json: Json = False,
 ) -> None:
     """Show what removing runs would free, and with --yes remove them."""
+    from cier.report.table import Cell, Table
     from cier_flows import cleaning
     from cier_flows.listing import SHORT_ID, megabytes, size_of
     from cier_flows.tracking.store import Tracker, has_store

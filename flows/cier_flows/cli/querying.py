@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Group, Parameter
+from cyclopts import CycloptsError, Group, Parameter
 from cyclopts.validators import LimitedChoice
 
 from cier.display import say, show, showing_progress
@@ -112,7 +112,7 @@ def recommend(
     from cier.querying.files import answers_table, check_answers_file, read_candidates, read_users
 
     if user is None and not (users or pairs or query.ratings):
-        raise UserError("Give one of --user, --users, --pairs and --ratings.")
+        raise CycloptsError(msg="Give one of --user, --users, --pairs and --ratings.")
     if query.out:
         check_answers_file(query.out)
     candidates = read_candidates(pairs) if pairs else None
