@@ -18,6 +18,8 @@ from cier_flows.home import home
 LOOPBACK = "127.0.0.1"
 OWN_NAMES = (LOOPBACK, "localhost")
 USUAL_PORTS = {"prefect": 4200, "mlflow": 5000, "page": 8501}
+# Names the variable that holds the key without which our page shows nothing.
+PAGE_KEY = "CIER_PAGE_KEY"
 
 # The `prefect` command reads this file in its working folder.
 _POINTER = Path("prefect.toml")

@@ -11,8 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cier.data.sample import synthetic_sample
-from cier_flows.addresses import answers, free_port
-from cier_flows.page import KEY_VARIABLE
+from cier_flows.addresses import PAGE_KEY, answers, free_port
 from tests.flows.runs import wait_until
 from tests.support import clean_environment
 
@@ -31,7 +30,7 @@ def origin(cier, tmp_path_factory):
     settings = ["--set=max_training_rows=none", "--set=calibrated_judge=false"]
     done = cier("benchmark", "hotels", "--models=nrt", "--preset=smoke", *settings, cwd=folder)
     assert done.returncode == 0, done.stderr
-    port, environment = free_port(), clean_environment(**{KEY_VARIABLE: "secret"})
+    port, environment = free_port(), clean_environment(**{PAGE_KEY: "secret"})
     command = [sys.executable, "-m", "cier_flows.page", str(port)]
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
         wait_until(lambda: answers(f"http://127.0.0.1:{port}/_stcore/health"), server)

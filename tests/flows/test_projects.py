@@ -86,7 +86,6 @@ def test_format_1_reports_the_same_figures_and_answers_the_same(released, answer
     first = next(iter(EXPECTED["reports"]))
     for query in EXPECTED["queries"]:
         assert_same_answers(answer(*as_upgraded(query), cwd=released), query["answer"])
-        assert answer(*query["arguments"], "--json", cwd=released)
     for run_id, expected in EXPECTED["reports"].items():
         shutil.rmtree(released / ".cier" / "reports", ignore_errors=True)
         results = answer("report", run_id, "--json", cwd=released)

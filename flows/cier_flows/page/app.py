@@ -17,7 +17,8 @@ from cier.models import FLOORS
 from cier.querying.answer import Answer
 from cier.querying.choice import suggested_job
 from cier.report.results import Result
-from cier_flows.page import KEY_VARIABLE, sources
+from cier_flows.addresses import PAGE_KEY
+from cier_flows.page import sources
 
 _VIEWS = ("Recommendations", "Side by side", "Test predictions")
 _USERS_TO_CHOOSE_FROM = 5_000
@@ -28,7 +29,7 @@ _asking = Lock()
 def show_page() -> None:
     st.set_page_config("cier", layout="wide")
     given = st.query_params.get("key", "")
-    if not secrets.compare_digest(given.encode(), os.environ[KEY_VARIABLE].encode()):
+    if not secrets.compare_digest(given.encode(), os.environ[PAGE_KEY].encode()):
         st.error("Open the address that `cier up` printed, with its key.")
         return
     try:

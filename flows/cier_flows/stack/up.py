@@ -20,7 +20,6 @@ from cier.processes.service import Service
 from cier_flows import addresses
 from cier_flows.databases import opening_database
 from cier_flows.home import home, writable_home
-from cier_flows.page import KEY_VARIABLE
 from cier_flows.stack.prefect_client import talking_to
 from cier_flows.tracking.flow_runs import close_dead_runs, crash_in_prefect
 from cier_flows.tracking.store import Tracker
@@ -152,7 +151,7 @@ class _Stack(ExitStack):
     def start_page(self, port: int | None) -> str:
         """Its address, with a key of its own, since a browser's history will hold that."""
         (origin, port), key = _origin("page", port), secrets.token_hex(24)
-        server = self._start("page", ["cier_flows.page", str(port)], **{KEY_VARIABLE: key})
+        server = self._start("page", ["cier_flows.page", str(port)], **{addresses.PAGE_KEY: key})
         self.servers[server] = f"{origin}/_stcore/health"
         return f"{origin}/?key={key}"
 

@@ -1,5 +1,6 @@
 import math
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -108,6 +109,14 @@ def test_a_user_gets_their_clubs_items_each_with_their_own_that_led_to_it(jobs, 
         assert set(answer.because) <= own
         assert answer.because_titles == [f"Ale {item[1:]}" for item in answer.because]
         assert answer.model == name
+
+
+def test_a_model_saved_without_a_choice_model_learns_one_from_its_pairs(jobs, tmp_path):
+    ignore = shutil.ignore_patterns("choices.safetensors")
+    old = cier.load(
+        shutil.copytree(jobs["biases"].folder / "model", tmp_path / "old", ignore=ignore)
+    )
+    assert {club_of(answer.item) for answer in old.recommend("u1", top=5)} == {1}
 
 
 def test_a_newcomer_gets_more_of_what_they_liked_and_not_of_what_they_disliked(model):
