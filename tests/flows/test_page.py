@@ -69,10 +69,10 @@ def test_a_visitor_sees_recommendations_moves_the_rating_and_filters_predictions
 
     page.get_by_text("Side by side").click()
     page.get_by_text("Set the rating").click()
-    expect(page.get_by_text("Written for 3 stars.")).to_be_visible()
+    expect(page.get_by_text("Written for a rating of 3.", exact=True)).to_be_visible()
     expect(page.get_by_text("It does not write from a rating.")).to_have_count(2)
     page.get_by_role("slider").press("ArrowRight")
-    expect(page.get_by_text("Written for 3.5 stars.")).to_be_visible()
+    expect(page.get_by_text("Written for a rating of 3.5.")).to_be_visible()
 
     page.get_by_text("Test predictions").click()
     expect(page.get_by_text("16 of 16 test rows")).to_be_visible()

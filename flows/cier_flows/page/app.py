@@ -83,7 +83,7 @@ def _show_table(rows: pl.DataFrame) -> None:
     widths = dict.fromkeys(rows.select(pl.col(pl.String)).columns, 230) | {"User": 70, "Item": 150}
     columns = {name: st.column_config.TextColumn(width=width) for name, width in widths.items()}
     st.dataframe(
-        rows, hide_index=True, height=580, row_height=60, column_config=columns, placeholder=""
+        rows, hide_index=True, height=580, row_height=66, column_config=columns, placeholder=""
     )
 
 
@@ -120,7 +120,7 @@ def _show_models(jobs: dict[str, Result], job: Result, user: str, first: list[st
         column.text(f"“{answer.explanation}”" if answer.explanation else "")
         if is_forced:
             column.caption(
-                f"Written for {rating:g} stars."
+                f"Written for a rating of {rating:g}."
                 if model.takes_rating
                 else "It does not write from a rating."
             )
