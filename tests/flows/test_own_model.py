@@ -104,6 +104,7 @@ def test_a_class_may_not_take_another_models_name(tmp_path):
         make_plan([f"{tmp_path}/a.py:NRT"], "smoke", 0, {})
 
 
+@pytest.mark.slow
 def test_a_notebook_benchmarks_scores_and_adds_a_row(tmp_path, prefect_server):
     (tmp_path / "idea.py").write_text(ECHO)
     DATASET.save(tmp_path / "hotels")
@@ -140,6 +141,7 @@ def test_a_broken_entry_point_is_named_and_spares_the_others(name, target, messa
     assert models.model_class("peter").__name__ == "Peter"
 
 
+@pytest.mark.slow
 def test_a_packages_model_joins_the_default_benchmark(cier, tmp_path, monkeypatch):
     """The package is laid out as pip would leave it."""
     about = tmp_path / "site" / "my_model-1.dist-info"

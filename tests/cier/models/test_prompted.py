@@ -59,6 +59,7 @@ def test_a_server_is_shown_training_rows_alone_and_asked_once(tmp_path, monkeypa
     assert cier.load(job.folder).explain(*tables[0].row(0)[:2]).explanation == "a fine inn"
 
 
+@pytest.mark.slow
 def test_a_local_model_answers_alike_alone_and_in_a_batch_and_reads_titles_as_text(tmp_path):
     job = job_of(tmp_path)
     table, model = pl.read_parquet(inferred(job)), cier.load(job.folder)
