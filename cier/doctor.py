@@ -1,10 +1,7 @@
 """`cier doctor`: whether this machine can run a benchmark, and with what."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,8 +13,8 @@ from cier.errors import UserError
 from cier.files import FEWEST_FREE_BYTES, free_bytes
 from cier.hub import fetch_config
 from cier.pretrained import pretrained_parts
+from cier.self_check import check_fast_path
 from cier.settings.plan import Plan, make_plan
-from cier.training.engines import open_engine
 from cier.training.runtime import Runtime
 
 
@@ -31,10 +28,12 @@ def examine(home: Path) -> Iterator[Finding]:
     plan = make_plan([], "auto", 0, {})
     runtime = plan.runtime
     yield Finding("Device", "ok", f"{runtime.device}: {_hardware(runtime)}")
+    if runtime.device == "cpu" and (driver := _driver()):
+        yield Finding("GPU", "warning", driver)
     why = "has" if runtime.precision == "bf16" else "lacks"
     yield Finding("Precision", "ok", f"{runtime.precision}: the device {why} bf16 instructions")
     yield Finding("Preset", "ok", f"auto is {plan.preset}: {plan.preset_reason}")
-    yield _attempt("DeepSpeed", lambda: zero_step(runtime))
+    yield _attempt("DeepSpeed", lambda: check_fast_path(runtime))
     needed = _pretrained(plan)
     for part in needed | _pretrained(make_plan([], "paper", 0, {})):
         finding = _attempt(f"Model {part[0]}", lambda: _reach(*part))  # noqa: B023
@@ -61,26 +60,20 @@ def _attempt(check: str, work: Callable[[], str]) -> Finding:
 def _hardware(runtime: Runtime) -> str:
     memory = psutil.virtual_memory().total / 1e9
     parts = [f"{len(os.sched_getaffinity(0))} cores and {memory:.0f} GB"]
-    for number in range(torch.cuda.device_count()):
+    for number in range(torch.cuda.device_count() if runtime.device == "cuda" else 0):
         gpu = torch.cuda.get_device_properties(number)
         parts.append(f"{gpu.name} with {gpu.total_memory / 1e9:.0f} GB")
     return f"{', '.join(parts)}; PyTorch {torch.__version__}"
 
 
-def zero_step(runtime: Runtime) -> str:
-    """A real step, since DeepSpeed can import and still fail to run."""
-    from cier.models.base import Dimensions, Examples, Pairs
-    from cier.models.svdpp import Svdpp, SvdppConfig
-    from cier.training.loop import fit
-
-    nobody = torch.zeros(1, dtype=torch.long)
-    rows = Examples(Pairs(nobody, nobody), torch.ones(1), [""], [""])
-    config, dimensions = SvdppConfig(epochs=1), Dimensions(users=1, items=1, max_tokens=1)
-    facts = Svdpp.survey(config, dimensions, rows, runtime.device)
-    model = Svdpp(config, dimensions, facts, runtime.dtype).to(runtime.device)
-    with redirect_stdout(sys.stderr), open_engine(model, runtime) as engine:
-        fit(model, engine, rows, rows, seed=0)
-    return f"{version('deepspeed')} took a step at ZeRO stage {runtime.zero_stage}"
+def _driver() -> str | None:
+    """Why a GPU that NVIDIA's driver lists is not in use."""
+    if not torch.cuda.device_count():
+        return None
+    return (
+        f"PyTorch {torch.__version__} needs a driver for CUDA {torch.version.cuda}, and cannot use "
+        "this one. Update the driver, or install PyTorch's build for an older CUDA."
+    )
 
 
 def _pretrained(plan: Plan) -> dict[tuple[str, str | None], None]:

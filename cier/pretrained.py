@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 from pydantic import AfterValidator, BaseModel, Field
 
 from cier.hub import loading
+from cier.progress import Listener, Progress
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -96,11 +97,15 @@ def cut_texts(tokenizer: Any, texts: Sequence[str], limit: int) -> list[str]:
 
 
 def unpadded_batches(
-    tokenizer: Any, texts: Sequence[str], limit: int
+    tokenizer: Any, texts: Sequence[str], limit: int, work: str, listener: Listener
 ) -> Iterator[tuple[list[int], Tensor]]:
-    """An encoder's inputs in batches of equal length, each with the numbers of its texts."""
+    """An encoder's inputs in batches of equal length, each with the numbers of its texts.
+
+    The listener is told of the `work` done.
+    """
     import torch
 
+    done = 0
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         chunk = list(texts[start : start + _TEXTS_AT_ONCE])
         tokens = tokenizer(chunk, truncation=True, max_length=limit)["input_ids"]
@@ -109,3 +114,5 @@ def unpadded_batches(
         for length, group in groupby(by_length, key=lengths.__getitem__):
             for batch in torch.tensor(list(group)).split(max(1, _TOKENS_AT_ONCE // length)):
                 yield (batch + start).tolist(), torch.tensor([tokens[n] for n in batch.tolist()])
+                done += len(batch)
+                listener(Progress(work, done, len(texts)))

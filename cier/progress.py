@@ -1,6 +1,7 @@
 """What long work tells its caller as it goes."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 
@@ -19,3 +20,7 @@ Listener = Callable[[Progress], None]
 
 def ignore(progress: Progress) -> None:
     """The listener of a caller that shows nothing."""
+
+
+# Whom a model's `survey` can tell of its progress.
+survey_listener: ContextVar[Listener] = ContextVar("survey_listener", default=ignore)

@@ -1,6 +1,7 @@
 """Every metric that a table of predictions allows. Nothing here knows the model."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,12 +28,14 @@ def judged(
     judge: SentimentJudge | None,
     listener: Listener = ignore,
     calibrated: bool = False,
+    memo: Path | None = None,
 ) -> Predictions:
     """With the judge's verdicts as further columns, where coherence applies."""
     table = predictions.table
     if judge is None or not has_coherence(table):
         return predictions
-    return replace(predictions, table=table.hstack(judge_rows(table, judge, listener, calibrated)))
+    verdicts = judge_rows(table, judge, listener, calibrated, memo)
+    return replace(predictions, table=table.hstack(verdicts))
 
 
 def with_mentions(predictions: Predictions, mentions: Mentions) -> Predictions:

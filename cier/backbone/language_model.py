@@ -10,6 +10,8 @@ from cier.backbone.products import with_fast_products
 from cier.errors import UserError
 from cier.hub import loading
 
+_SOFT_CAPS = ("attn_logit_softcapping", "final_logit_softcapping")
+
 
 def keep_first_layers(name: str, layers: int | None, revision: str | None = None) -> Any:
     """A pretrained model's configuration, cut to its first `layers` if given."""
@@ -27,6 +29,8 @@ def load_causal_model(
     """The pretrained model with its usual attention, cut to its first `layers` if given."""
     from transformers import AutoModelForCausalLM
 
+    # cuDNN's attention plans anew for each shape, and decoding has over a thousand.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with loading(name):
         model, report = AutoModelForCausalLM.from_pretrained(
             name,
@@ -99,6 +103,9 @@ class LanguageModel(nn.Module):
     @torch.no_grad()
     def _switch_attention(self) -> None:
         """Take over attention, and refuse a model whose logits that would change."""
+        # On a few tokens, soft caps change the logits too little to be seen below.
+        if any(getattr(self.model.config, cap, None) for cap in _SOFT_CAPS):
+            raise self._unsupported()
         tokens = torch.arange(10, 16, device=self.device)[None]
         expected = self.model.eval()(input_ids=tokens, use_cache=False).logits[0, -1].float()
         self.model.set_attn_implementation(IMPLEMENTATION)

@@ -1,7 +1,11 @@
 """A frozen language model with a peft LoRA adapter."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
 
 from cier.backbone.language_model import LanguageModel
 
@@ -53,8 +57,23 @@ class LoraModel(LanguageModel):
 
         set_peft_model_state_dict(self._adapter, load_file(folder / "adapter_model.safetensors"))
 
-    def merge_adapter(self) -> None:
-        """Fold LoRA into the frozen weights. The model can no longer be trained or saved."""
-        if self._adapter is not None:
+    def freeze_adapter(self) -> None:
+        """Make LoRA cheap for inference. The model can no longer be trained or saved."""
+        if self._adapter is None:
+            return
+        if self.model.dtype == torch.float32:
             self._adapter.merge_and_unload()
-            self._adapter = None
+        else:
+            # Merged into bf16 weights, much of what LoRA learnt would be rounded away.
+            for layer in filter(lambda each: hasattr(each, "lora_A"), self.model.modules()):
+                down = layer.lora_A["default"].weight
+                up = layer.lora_B["default"].weight * layer.scaling["default"]
+                narrow = (weight.detach().T.to(self.model.dtype) for weight in (down, up))
+                layer.forward = partial(_adapted_product, layer.base_layer, *narrow)
+        self._adapter = None
+
+
+def _adapted_product(frozen: nn.Module, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:
+    outputs: Tensor = frozen(inputs)
+    outputs.view(-1, outputs.shape[-1]).addmm_(inputs.flatten(0, -2) @ down, up)
+    return outputs

@@ -1,8 +1,10 @@
-"""Full-speed fp32 matrix products on AMD CPUs with AVX-512.
+"""Matrix products on the CPUs where PyTorch's own are slow. Elsewhere nothing changes.
 
-PyTorch gives them to MKL, which runs at half of oneDNN's speed there. Elsewhere nothing changes.
+On AMD with AVX-512 it gives fp32 to MKL, which runs at half of oneDNN's speed there. Without
+instructions for bf16, it takes ten times as long as widening each weight for its product.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,33 +12,48 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from cier.devices import has_fast_bf16
+
 # Below this, preparing a kernel for each new number of rows costs more than it saves.
 _FEWEST_WEIGHTS = 2**18
+_WIDENED_AT_ONCE = 2**22
+
+_Product = Callable[..., Tensor]  # takes what `linear` does
 
 
 def with_fast_products[Model: nn.Module](model: Model) -> Model:
     from transformers.pytorch_utils import Conv1D
 
-    cpu = torch.cpu.get_capabilities()
-    if (
-        "AMD" in cpu.get("cpu_name", "")
-        and cpu.get("avx512_f")
-        and torch.backends.mkldnn.is_available()
-    ):
-        for layer in model.modules():
-            if type(layer) in (nn.Linear, Conv1D):
-                weight = layer.get_parameter("weight")
-                if weight.dtype == torch.float32 and weight.numel() >= _FEWEST_WEIGHTS:
-                    layer.forward = partial(_product, layer)
+    for layer in model.modules():
+        if type(layer) in (nn.Linear, Conv1D) and (
+            product := _faster_product(layer.get_parameter("weight"))
+        ):
+            layer.forward = partial(_forward, layer, product)
     return model
 
 
-def _product(layer: Any, inputs: Tensor) -> Tensor:
+def _faster_product(weight: Tensor) -> _Product | None:
+    if weight.dtype == torch.bfloat16:
+        return None if has_fast_bf16("cpu") else _widened
+    cpu = torch.cpu.get_capabilities()
+    mkl_is_slow = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f")
+    is_worth_it = torch.backends.mkldnn.is_available() and weight.numel() >= _FEWEST_WEIGHTS
+    return _onednn if mkl_is_slow and is_worth_it else None
+
+
+def _forward(layer: Any, product: _Product, inputs: Tensor) -> Tensor:
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
-    if not inputs.is_cpu or inputs.dtype != torch.float32 or inputs.numel() == 0:
+    if not inputs.is_cpu or inputs.numel() == 0:
         return linear(inputs, weight, layer.bias)
-    outputs: Tensor = _Linear.apply(inputs, weight, layer.bias)
+    outputs: Tensor = _Linear.apply(product, inputs, weight, layer.bias)
     return outputs
+
+
+def _widened(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Summed in fp32 and rounded once, as bf16 instructions do it."""
+    wide, parts = inputs.float(), weight.split(max(1, _WIDENED_AT_ONCE // weight.shape[1]))
+    outputs = torch.cat([linear(wide, part.float()) for part in parts], dim=-1)
+    return (outputs if bias is None else outputs + bias).to(inputs.dtype)
 
 
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -47,17 +64,21 @@ def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(inputs if context.needs_input_grad[1] else None, weight)
-        return _onednn(inputs, weight, bias)
+    def forward(
+        context: Any, product: _Product, inputs: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        context.product = product
+        context.save_for_backward(inputs if context.needs_input_grad[2] else None, weight)
+        return product(inputs, weight, bias)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         [gradient], (inputs, weight) = gradients, context.saved_tensors
-        of_inputs, of_weight, of_bias = context.needs_input_grad
+        _, of_inputs, of_weight, of_bias = context.needs_input_grad
         rows = gradient.reshape(-1, len(weight))
         return (
-            _onednn(gradient, weight.T) if of_inputs else None,
-            _onednn(rows.T, inputs.reshape(len(rows), -1).T) if of_weight else None,
+            None,
+            context.product(gradient, weight.T) if of_inputs else None,
+            context.product(rows.T, inputs.reshape(len(rows), -1).T) if of_weight else None,
             rows.sum(0) if of_bias else None,
         )

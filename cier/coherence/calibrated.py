@@ -5,16 +5,19 @@ tests/benchmarks/calibration.py. They hold only for this model and this question
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from cier.backbone.products import with_fast_products
+from cier.coherence.memo import judged_once
+from cier.devices import visiting
 from cier.hub import loading
 from cier.pretrained import cut_texts, load_tokenizer, unpadded_batches
-from cier.progress import Listener, Progress, ignore
+from cier.progress import Listener, ignore
 
 MODEL = "google/flan-t5-base"
 WEIGHTS = (2.5, -1.27, -0.52, 0.73, 0.7)  # of `terms`
@@ -49,27 +52,32 @@ class ToneReader:
         self.tokenizer = load_tokenizer(MODEL)
         with loading(MODEL):
             self.model = AutoModelForSeq2SeqLM.from_pretrained(MODEL, dtype=torch.float32)
-        with_fast_products(self.model).to(device).eval()
+        with_fast_products(self.model).eval()
+        self.device = device
+
+    def tones(
+        self, texts: Sequence[str], listener: Listener = ignore, memo: Path | None = None
+    ) -> NDArray[np.float64]:
+        """From -1 to 1: the chance of the answer "positive" minus that of "negative"."""
+        with visiting(self.model, self.device):
+            return judged_once(partial(self._read, listener), texts, memo)
 
     @torch.inference_mode()
-    def tones(self, texts: Sequence[str], listener: Listener = ignore) -> NDArray[np.float64]:
-        """From -1 to 1: the chance of the answer "positive" minus that of "negative"."""
-        number_of = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+    def _read(self, listener: Listener, texts: list[str]) -> NDArray[np.float64]:
         # Other programs write <unk> for a rare word.
-        plain = cut_texts(self.tokenizer, [t.replace("<unk>", "") for t in number_of], _MOST_TOKENS)
+        plain = cut_texts(self.tokenizer, [t.replace("<unk>", "") for t in texts], _MOST_TOKENS)
+        questions = list(map(_QUESTION.format, plain))
         answers = [self.tokenizer.encode(word)[0] for word in _TONES]
-        tones, read = np.empty(len(plain)), 0
+        tones = np.empty(len(texts))
         for numbers, inputs in unpadded_batches(
-            self.tokenizer, [*map(_QUESTION.format, plain)], 512
+            self.tokenizer, questions, 512, "calibrated judge", listener
         ):
-            inputs = inputs.to(self.model.device)
+            inputs = inputs.to(self.device)
             start = torch.full_like(inputs[:, :1], self.model.config.decoder_start_token_id)
             logits = self.model(input_ids=inputs, decoder_input_ids=start, use_cache=False).logits
             chances = logits[:, 0, answers].double().softmax(dim=-1).cpu().numpy()
             tones[numbers] = chances @ list(_TONES.values())
-            read += len(numbers)
-            listener(Progress("calibrated judge", read, len(plain)))
-        return tones[[number_of[text] for text in texts]]
+        return tones
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,8 @@
 """The sentiment judge: the stars that a review classifier reads in a text."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,10 +10,12 @@ from numpy.typing import NDArray
 
 from cier.backbone.products import with_fast_products
 from cier.coherence import DEFAULT_JUDGE
+from cier.coherence.memo import judged_once
+from cier.devices import visiting
 from cier.errors import UserError
 from cier.hub import loading
 from cier.pretrained import load_tokenizer, unpadded_batches
-from cier.progress import Listener, Progress, ignore
+from cier.progress import Listener, ignore
 
 
 class SentimentJudge:
@@ -31,23 +34,24 @@ class SentimentJudge:
                 f"'{name}' cannot be the judge: it must classify text into 1 to 5 stars, as "
                 f"{DEFAULT_JUDGE} does."
             )
-        with_fast_products(self.model).to(device).eval()
+        with_fast_products(self.model).eval()
+        self.device = device
 
-    @torch.inference_mode()
     def probabilities(
-        self, texts: Sequence[str], listener: Listener = ignore
+        self, texts: Sequence[str], listener: Listener = ignore, memo: Path | None = None
     ) -> NDArray[np.float64]:
         """[texts, 5], for 1 to 5 stars. Each distinct text is judged once."""
-        number_of = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        with visiting(self.model, self.device):
+            return judged_once(partial(self._judge, listener), texts, memo)
+
+    @torch.inference_mode()
+    def _judge(self, listener: Listener, texts: list[str]) -> NDArray[np.float64]:
         limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
-        probabilities = np.empty((len(number_of), 5))
-        judged = 0
-        for numbers, inputs in unpadded_batches(self.tokenizer, list(number_of), limit):
-            logits = self.model(input_ids=inputs.to(self.model.device)).logits
+        probabilities = np.empty((len(texts), 5))
+        for numbers, inputs in unpadded_batches(self.tokenizer, texts, limit, "judge", listener):
+            logits = self.model(input_ids=inputs.to(self.device)).logits
             probabilities[numbers] = logits.double().softmax(dim=-1).cpu().numpy()
-            judged += len(numbers)
-            listener(Progress("judge", judged, len(number_of)))
-        return probabilities[[number_of[text] for text in texts]]
+        return probabilities
 
 
 @lru_cache(maxsize=1)

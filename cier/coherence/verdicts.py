@@ -1,5 +1,6 @@
 """What the local judges read in each row of a predictions table."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,9 +40,10 @@ def judge_rows(
     judge: SentimentJudge,
     listener: Listener = ignore,
     calibrated: bool = False,
+    memo: Path | None = None,
 ) -> pl.DataFrame:
     """`stars` and `expected_stars`; `steering` in the rows with texts at forced ratings; and, if
-    asked for, the `calibrated` judge's verdict.
+    asked for, the `calibrated` judge's verdict. `memo` is where these judges keep their verdicts.
     """
     texts = table["explanation"].to_list()
     sample = pl.Series(dtype=pl.UInt32)
@@ -49,7 +51,7 @@ def judge_rows(
         low, high = table[FORCED_COLUMNS[1]], table[FORCED_COLUMNS[5]]
         sample = (low.is_not_null() | high.is_not_null()).arg_true()
         texts += [*low[sample].fill_null(""), *high[sample].fill_null("")]
-    probabilities = judge.probabilities(texts, listener)
+    probabilities = judge.probabilities(texts, listener, memo and memo / "stars")
     expected, at_1, at_5 = np.split(probabilities @ _STARS, [len(table), len(table) + len(sample)])
     verdicts = pl.DataFrame(
         {"stars": 1 + probabilities[: len(table)].argmax(axis=1), "expected_stars": expected}
@@ -60,7 +62,8 @@ def judge_rows(
     if calibrated:
         from cier.coherence.calibrated import fits_rating, load_tone_reader
 
-        tones = load_tone_reader(str(judge.model.device)).tones(texts[: len(table)], listener)
+        reader = load_tone_reader(judge.device)
+        tones = reader.tones(texts[: len(table)], listener, memo and memo / "tones")
         verdicts = verdicts.with_columns(calibrated=fits_rating(table["predicted_rating"], tones))
     # A text without a word explains nothing, whatever the judges make of it.
     is_worded = table["explanation"].str.contains(A_WORD)

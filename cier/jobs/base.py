@@ -35,6 +35,7 @@ class BaseJob(ABC):
     folder: Path = Path()
     deepspeed_settings: dict[str, Any] = field(default_factory=dict)
     checkpoints: Path | None = field(default=None, compare=False)  # for this training alone
+    memo: Path | None = field(default=None, compare=False)  # of the judges, shared by all jobs
 
     @property
     def stages(self) -> tuple[Stage, ...]:

@@ -125,6 +125,7 @@ class Job(BaseJob):
             split=self.split,
             device=self.runtime.resolved().device,
             listener=listener,
+            memo=self.memo,
         )
         return Outcome(measures=metrics | of_lists)
 

@@ -12,12 +12,15 @@ from cier.coherence.verdicts import has_coherence
 from cier.data.dataset import Dataset
 from cier.data.predictions import VERDICTS, read_predictions
 from cier.files import staged
+from cier.jobs.keys import code_key, digest, library_key, pretrained_key
 from cier.jobs.rows import part_rows
 from cier.metrics import bertscore, further
 from cier.metrics.history import BY_HISTORY, by_history
 from cier.metrics.invented import Mentions
 from cier.progress import Listener
 from cier.protocol import Protocol
+
+MEMO = "cache/verdicts"  # in CIER_HOME
 
 
 def judges_of(protocol: Protocol, metrics: Sequence[str] = ()) -> list[str]:
@@ -40,8 +43,12 @@ def judge_and_score(
     split: int,
     device: str,
     listener: Listener,
+    memo: Path | None,
 ) -> dict[str, float]:
-    """What a report needs is kept in the folder `out`, so that it need not judge again."""
+    """What a report needs is kept in the folder `out`, so that it need not judge again.
+
+    The judges keep what they say of each text in `memo`, for any job that writes it too.
+    """
     predictions = read_predictions(path, with_ids=True)
     # First, since a user's own function is the likeliest to fail.
     if measured := further.measure(predictions, metrics, device, listener):
@@ -53,7 +60,8 @@ def judge_and_score(
         from cier.coherence.sentiment import load_judge
 
         judge = load_judge(protocol.judge, device)
-        judged = scoring.judged(judged, judge, listener, protocol.calibrated_judge)
+        memo = memo and memo / _judges_key(protocol)
+        judged = scoring.judged(judged, judge, listener, protocol.calibrated_judge, memo)
     if judged is not predictions:
         with staged(out / VERDICTS) as temporary:
             judged.table.drop(predictions.table.columns).write_parquet(temporary)
@@ -63,6 +71,12 @@ def judge_and_score(
         with staged(out / BY_HISTORY) as temporary:
             by_history(judged.table["user"], trained_on, scorer.metrics).write_parquet(temporary)
     return scorer.metrics() | {key: each.value for key, each in measured.items()}
+
+
+def _judges_key(protocol: Protocol) -> str:
+    code = code_key("cier.coherence.sentiment", "cier.coherence.calibrated")
+    judges = [pretrained_key(name) for name in (protocol.judge, calibrated.MODEL)]
+    return digest(code, judges, library_key())
 
 
 @lru_cache(maxsize=1)  # a split's jobs come one after another, and a stored dataset never changes

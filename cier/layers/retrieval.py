@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from cier.backbone.language_model import keep_first_layers
+from cier.backbone.products import with_fast_products
+from cier.devices import visiting
 from cier.hub import loading
 from cier.pretrained import load_tokenizer, unpadded_batches
+from cier.progress import Listener, ignore
 
 _RETRIEVED = 3
 _MOST_TOKENS = 256
@@ -27,14 +30,19 @@ class SentenceEncoder:
             self.model = AutoModel.from_pretrained(
                 name, config=config, dtype=torch.float32, trust_remote_code=False
             )
-        self.model.to(device).eval()
+        with_fast_products(self.model).eval()
+        self._device = device
 
     @torch.no_grad()
-    def __call__(self, texts: Sequence[str]) -> Tensor:
+    def __call__(
+        self, texts: Sequence[str], work: str = "encode", listener: Listener = ignore
+    ) -> Tensor:
         vectors = torch.empty(len(texts), self.model.config.hidden_size)
-        for numbers, inputs in unpadded_batches(self.tokenizer, texts, _MOST_TOKENS):
-            states = self.model(input_ids=inputs.to(self.model.device)).last_hidden_state
-            vectors[numbers] = torch.nn.functional.normalize(states.mean(1), dim=-1).cpu()
+        batches = unpadded_batches(self.tokenizer, texts, _MOST_TOKENS, work, listener)
+        with visiting(self.model, self._device):
+            for numbers, inputs in batches:
+                states = self.model(input_ids=inputs.to(self._device)).last_hidden_state
+                vectors[numbers] = torch.nn.functional.normalize(states.mean(1), dim=-1).cpu()
         return vectors
 
 

@@ -31,22 +31,25 @@ def bertscores(
     """Each row's, in percent. An empty output scores 0, as an unrelated sentence does."""
     from bert_score.utils import bert_cos_score_idf
 
-    model, tokenizer = _load(device)
+    from cier.devices import visiting
+
+    model, tokenizer = _load()
     weights = defaultdict(lambda: 1.0, {tokenizer.cls_token_id: 0, tokenizer.sep_token_id: 0})
     scores = np.zeros(len(outputs))
     # Equal outputs come together, since the library encodes a text once in each call.
     rows = sorted((n for n, text in enumerate(outputs) if text.strip()), key=outputs.__getitem__)
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        listener(Progress("BERTScore", start, len(rows)))
-        some = rows[start : start + _ROWS_AT_ONCE]
-        texts = [references[n].strip() or "." for n in some], [outputs[n] for n in some]
-        f1 = bert_cos_score_idf(model, *texts, tokenizer, weights, batch_size=32, device=device)
-        scores[some] = 100 * (f1[:, 2].numpy() - _BASELINE) / (1 - _BASELINE)
+    with visiting(model, device):
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            listener(Progress("BERTScore", start, len(rows)))
+            some = rows[start : start + _ROWS_AT_ONCE]
+            texts = [references[n].strip() or "." for n in some], [outputs[n] for n in some]
+            f1 = bert_cos_score_idf(model, *texts, tokenizer, weights, batch_size=32, device=device)
+            scores[some] = 100 * (f1[:, 2].numpy() - _BASELINE) / (1 - _BASELINE)
     return scores
 
 
 @lru_cache(maxsize=1)
-def _load(device: str) -> tuple[Any, Any]:
+def _load() -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
     from cier.backbone.language_model import keep_first_layers
@@ -58,4 +61,4 @@ def _load(device: str) -> tuple[Any, Any]:
             MODEL, add_prefix_space=True, split_special_tokens=True
         )
         model = AutoModel.from_pretrained(MODEL, config=keep_first_layers(MODEL, _LAYERS))
-    return with_fast_products(model).to(device).eval(), tokenizer
+    return with_fast_products(model).eval(), tokenizer

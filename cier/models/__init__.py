@@ -10,7 +10,7 @@ from cier import user_code
 from cier.errors import UserError
 
 if TYPE_CHECKING:
-    from cier.models.base import Recommender
+    from cier.models.base import ModelConfig, Recommender
 
 ENTRY_POINTS = "cier.models"
 PRESETS = ("paper", "small", "smoke")
@@ -157,6 +157,12 @@ def model_class(name: str) -> type[Recommender]:
         )
     checked: type[Recommender] = theirs
     return checked
+
+
+def preset_of(name: str, preset: str) -> ModelConfig:
+    """Only a model with a backbone to enlarge has a `medium` of its own."""
+    presets = model_class(name).presets
+    return presets.get(preset, presets["small"])
 
 
 @cache

@@ -47,6 +47,8 @@ SMALL: dict[str, Any] = {
     "batch_size": 32,
     "inference_batch_size": 256,
 }
+# A step of LoRA moves a layer's output in proportion to its width, which is 3.6 times as large.
+MEDIUM: dict[str, Any] = {"backbone": "HuggingFaceTB/SmolLM2-1.7B", "lora_learning_rate": 3e-4}
 SMOKE: dict[str, Any] = {
     "backbone": _SMALL_BACKBONE,
     "backbone_layers": 2,
@@ -81,7 +83,7 @@ class Adapted(Writer):
     @torch.no_grad()
     def prepare_inference(self) -> None:
         super().prepare_inference()
-        self.language_model.merge_adapter()
+        self.language_model.freeze_adapter()
 
     def texts(self, sentences: list[list[int]]) -> list[str]:
         return decode_targets(self.tokenizer, sentences)

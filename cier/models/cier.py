@@ -28,7 +28,7 @@ from cier.layers.ratings import (
     soft_rating_embedding,
 )
 from cier.layers.slot_start import start_slot
-from cier.models.adapted import SMALL, SMOKE, Adapted, AdaptedConfig
+from cier.models.adapted import MEDIUM, SMALL, SMOKE, Adapted, AdaptedConfig
 from cier.models.base import (
     Dimensions,
     Examples,
@@ -96,6 +96,7 @@ _SMALL: dict[str, Any] = SMALL | {
 class Cier(Adapted):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierConfig(),
+        "medium": CierConfig(**_SMALL | MEDIUM),
         "small": CierConfig(**_SMALL),
         "smoke": CierConfig(**SMOKE, id_width=32),
     }

@@ -18,7 +18,7 @@ from cier.layers.biases import biases_with_newcomers, fit_biases
 from cier.layers.phrases import Sentences, phrases_with_newcomers, survey_phrases
 from cier.layers.shared_biases import fit_shared_biases
 from cier.layers.steering import Steered
-from cier.models.adapted import SMALL, SMOKE
+from cier.models.adapted import MEDIUM, SMALL, SMOKE
 from cier.models.base import Dimensions, Examples, Facts, ModelConfig, Pairs
 from cier.models.worded import WordedConfig, WritingFromRating
 from cier.pretrained import load_tokenizer
@@ -59,6 +59,7 @@ class CierPlusConfig(WordedConfig):
 class CierPlus(WritingFromRating):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierPlusConfig(epochs=2),
+        "medium": CierPlusConfig(**SMALL | MEDIUM, epochs=1),
         "small": CierPlusConfig(**SMALL, epochs=1),
         "smoke": CierPlusConfig(**SMOKE),
     }

@@ -20,6 +20,7 @@ from cier.layers.vocabulary import Vocabulary
 from cier.models.base import Dimensions, Examples, Loss, ModelConfig, Tensors
 from cier.models.peter import SMALL_TRANSFORMER, SMOKE_TRANSFORMER, Peter, PeterConfig
 from cier.pretrained import PretrainedName
+from cier.progress import survey_listener
 
 _NO_ASPECT = Vocabulary.EOS
 
@@ -88,11 +89,11 @@ class Erra(Peter):
         facts["aspects"], facts["training_aspects"] = (first_tokens[each] for each in chosen)
 
         encoder = SentenceEncoder(config.retriever, config.retriever_layers, device)
-        vectors = encoder(training.explanations)
+        vectors = encoder(training.explanations, "encode sentences", survey_listener.get())
         for side, owners in (("user", users), ("item", items)):
             of_owner, of_row = retrieve(training.explanations, vectors, owners)
             slots = {text: slot for slot, text in enumerate(dict.fromkeys(of_owner + of_row))}
-            embedded = encoder(list(slots))
+            embedded = encoder(list(slots), f"encode what {side}s retrieve", survey_listener.get())
             known = embedded[[slots[text] for text in of_owner]]
             facts[f"{side}_retrieved"] = torch.cat([known, known.mean(0, keepdim=True)])
             facts[f"training_{side}_retrieved"] = embedded

@@ -4,13 +4,17 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
+from threading import Lock
 from typing import NamedTuple
 
 import torch
 
 from cier.errors import Busy, UserError
+from cier.jobs.base import BaseJob
+from cier.jobs.outcome import Outcome, Stage
 from cier.processes.liveness import POLL_SECONDS, Owner
 from cier.processes.worker import Worker
+from cier.progress import Listener
 from cier.training.runtime import Runtime
 
 
@@ -26,11 +30,27 @@ def gpus_for(device: str) -> list[Gpu]:
     return [Gpu(names[n], str(torch.cuda.get_device_properties(n).uuid)) for n in numbers]
 
 
+class Scorer(NamedTuple):
+    """A slot's turn at the machine's one process of judges, which visit that slot's GPU."""
+
+    worker: Worker
+    turn: Lock
+    gpu: int | None
+
+    def run(self, job: BaseJob, stage: Stage, listener: Listener) -> Outcome:
+        with self.turn:
+            return self.worker.run(job, stage, listener, self.gpu)
+
+    def close(self) -> None:
+        with self.turn:
+            self.worker.close()
+
+
 class Slot(NamedTuple):
     """The judges have a process of their own, so that they count in no model's memory."""
 
     trainer: Worker  # which also infers, with the model that it still holds
-    scorer: Worker
+    scorer: Scorer
 
 
 class Machine(ExitStack):
@@ -50,12 +70,15 @@ class Machine(ExitStack):
         self.capacity = len(self._gpus) // runtime.processes or 1
         self._opened = 0
         self._idle: SimpleQueue[Slot] = SimpleQueue()
+        judges = Worker(Runtime(engine="torch", device=runtime.device), owner, environment)
+        self._scorer = Scorer(judges, Lock(), None)
+        self.callback(judges.close)
 
     def warm_up(self) -> None:
         """Start the first slot's processes, so that their imports overlap the caller's work."""
         if slot := self._open_slot():
             slot.trainer.start()
-            slot.scorer.start()
+            slot.scorer.worker.start()
             self.give_back(slot)
 
     def take(self) -> Slot:
@@ -79,13 +102,13 @@ class Machine(ExitStack):
     def _open_slot(self) -> Slot | None:
         if self._opened == self.capacity or (self._gpus and not (gpus := self._claim_gpus())):
             return None
-        environment = dict(self._environment)
+        environment, first_gpu = dict(self._environment), None
         if self._gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.visible_as for gpu in gpus)
-        runtimes = self._runtime, Runtime(engine="torch", device=self._runtime.device)
-        slot = Slot(*(Worker(runtime, self._owner, environment) for runtime in runtimes))
-        self.callback(slot.trainer.close)
-        self.callback(slot.scorer.close)
+            first_gpu = self._gpus.index(gpus[0])
+        trainer = Worker(self._runtime, self._owner, environment)
+        slot = Slot(trainer, self._scorer._replace(gpu=first_gpu))
+        self.callback(trainer.close)
         self._opened += 1
         return slot
 

@@ -25,14 +25,19 @@ from cier.training.runtime import Runtime
 _SECONDS_BETWEEN_TRIMS = 30
 
 
+def _give_back_memory() -> None:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    torch.cuda.empty_cache()
+
+
 class _PeakMemory:
     """The peak since this was made. Freed memory is kept, so reading at each report finds it."""
 
     def __init__(self) -> None:
-        gc.collect()  # the last job's backbone goes before the next one's comes
-        self._trim()
+        _give_back_memory()  # the last job's backbone goes before the next one's comes
+        self._trimmed_at = time.monotonic()
         if torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         self._process, self._resident = psutil.Process(), 0
 
@@ -40,11 +45,8 @@ class _PeakMemory:
         self._resident = max(self._resident, self._process.memory_info().rss)
         # Batches of ever new sizes leave gaps, which in time would double the peak.
         if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
-            self._trim()
-
-    def _trim(self) -> None:
-        ctypes.CDLL(None).malloc_trim(0)
-        self._trimmed_at = time.monotonic()
+            ctypes.CDLL(None).malloc_trim(0)
+            self._trimmed_at = time.monotonic()
 
     def measures(self) -> dict[str, float]:
         self.read()
@@ -82,11 +84,13 @@ def _serve(connection: Connection, runtime: Runtime, rendezvous: Path, rank: int
 
     current = None
     while True:
-        job, stage = connection.recv()
+        job, stage, gpu = connection.recv()
         if job != current:
             current = job
             memory = _PeakMemory()
         try:
+            if gpu is not None:
+                torch.cuda.set_device(gpu)
             started = time.perf_counter()
             with explaining_full_disk(job.folder):
                 reply = getattr(current, stage)(report)
@@ -95,6 +99,10 @@ def _serve(connection: Connection, runtime: Runtime, rendezvous: Path, rank: int
                 reply.measures |= memory.measures()
         except Exception as error:
             reply = _explained(error, stage)
+        if stage != "train":
+            # The backbone makes room for the judges, and they for the next backbone.
+            current = job = None
+            _give_back_memory()
         connection.send(reply)
 
 

@@ -58,14 +58,17 @@ class Worker:
                 )
             ours.send((self._runtime, self._rendezvous, rank))
 
-    def run(self, job: BaseJob, stage: Stage, listener: Listener) -> Outcome:
+    def run(
+        self, job: BaseJob, stage: Stage, listener: Listener, gpu: int | None = None
+    ) -> Outcome:
+        """`gpu` numbers the one to use among those that it sees, if not its own."""
         self.start()
         outcomes: dict[Any, Outcome] = {}
         next_check = 0.0
         try:
             for connection in self._ranks:
                 with suppress(ConnectionError):  # reading will tell why
-                    connection.send((job, stage))
+                    connection.send((job, stage, gpu))
             while len(outcomes) < len(self._ranks):
                 if time.monotonic() > next_check:  # it may ask a shared disk
                     self._owner.check()

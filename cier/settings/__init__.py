@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-Preset = Literal["auto", "smoke", "small", "paper"]
+Preset = Literal["auto", "smoke", "small", "medium", "paper"]

@@ -14,8 +14,8 @@ from cier.models import (
     expanded,
     is_address,
     label_of,
-    model_class,
     model_names,
+    preset_of,
     variant,
 )
 from cier.models.base import ModelConfig
@@ -67,7 +67,7 @@ def make_plan(
     runtime, preset, reason = on_machine(partial(_for_this_machine, runtime, preset))
     asked = expanded(models)
     _refuse_namesakes(asked)
-    configs = {name: model_class(name).presets[preset] for name in (*FLOORS, *asked)}
+    configs = {name: preset_of(name, preset) for name in (*FLOORS, *asked)}
 
     known = {*Runtime.model_fields, *Protocol.model_fields}
     for name, config in configs.items():
@@ -97,9 +97,7 @@ def make_plan(
 
 def _for_this_machine(runtime: Runtime, preset: str) -> tuple[Runtime, str, str]:
     runtime = runtime.resolved()
-    return runtime, *(
-        automatic_preset(runtime.device) if preset == "auto" else (preset, "as asked")
-    )
+    return runtime, *(automatic_preset(runtime) if preset == "auto" else (preset, "as asked"))
 
 
 def check_seed(seed: int) -> None:

@@ -61,5 +61,6 @@ def _check_memory(
     if needed > total:
         raise UserError(
             f"The weights of '{name}' need over {needed / 1e9:.0f} GB in {runtime.precision}, and "
-            f"this {place} has {total / 1e9:.0f} GB. Choose --preset small or a smaller backbone."
+            f"this {place} has {total / 1e9:.0f} GB. Choose --preset small or a smaller backbone"
+            f"{', or --set precision=bf16' if runtime.precision == 'fp32' else ''}."
         )

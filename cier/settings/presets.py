@@ -4,7 +4,10 @@ import json
 from importlib.resources import files
 from typing import Any
 
+import torch
+
 from cier.protocol import Protocol
+from cier.training.runtime import Runtime
 
 _SMALL_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 
@@ -16,26 +19,24 @@ PROTOCOLS = {
         steerability_rows=4,
     ),
     "small": Protocol(reference_tokenizer=_SMALL_TOKENIZER),
+    "medium": Protocol(reference_tokenizer=_SMALL_TOKENIZER),
     "paper": Protocol(reference_tokenizer="openlm-research/open_llama_7b_v2"),
 }
 
-# An estimate, which a 40 GB card meets: 13 GiB of bf16 weights, and as much again for the
-# activations of a batch of 64.
-_PAPER_GPU_GIB = 36
+# The least memory of a GPU, in GiB, in bf16 and in fp32. Training fits itself into less; it is
+# the weights and a batch of inference that decide.
+_LEAST_GIB = {"paper": {"bf16": 19, "fp32": 38}, "medium": {"bf16": 9, "fp32": 18}}
 
 
-def automatic_preset(device: str) -> tuple[str, str]:
-    """`paper` where a GPU can hold it and `small` otherwise, with the reason."""
-    import torch
-
-    from cier.training.runtime import has_fast_bf16
-
-    if device != "cuda":
+def automatic_preset(runtime: Runtime) -> tuple[str, str]:
+    """The largest preset that the device holds, with the reason."""
+    if runtime.device != "cuda":
         return "small", "no GPU is in use"
     gpu = torch.cuda.get_device_properties(0)
-    if gpu.total_memory >= _PAPER_GPU_GIB * 2**30 and has_fast_bf16(device):
-        return "paper", f"the {gpu.name} can hold its 7B backbone"
-    return "small", f"`paper` needs bf16 and {_PAPER_GPU_GIB} GiB, which the {gpu.name} lacks"
+    gib = gpu.total_memory / 2**30
+    fitting = (name for name, least in _LEAST_GIB.items() if gib >= least[runtime.precision])
+    held = f"the largest that the {gib:.0f} GiB of the {gpu.name} hold in {runtime.precision}"
+    return next(fitting, "small"), held
 
 
 def deepspeed_settings() -> dict[str, Any]:

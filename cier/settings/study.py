@@ -53,6 +53,8 @@ def make_study_plan(
     runtime = on_machine(overridden(Runtime(precision="fp32"), overrides).resolved)
     if preset == "auto":
         preset = "paper" if runtime.device == "cuda" else "small"
+    if preset == "medium":  # which enlarges only CIER's backbone
+        preset = "small"
     names = [name for name in CLASSIFIERS if name in asked]
     known = {*_RUNTIME_KEYS, *StudyProtocol.model_fields}
     known |= {f"als.{key}" for key in AlsConfig.model_fields}

@@ -3,6 +3,7 @@
 import pickle
 import time
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,23 @@ from typing import Any
 import torch
 
 from cier.files import staged
+from cier.models.base import Facts
 from cier.training import ranks
 
 # The one before the latest is for when the latest turns out to be damaged.
 _KEPT = 2
+_LONG_SURVEY_SECONDS = 30
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError):
+        # PyTorch writes checksums, but does not read them.
+        with zipfile.ZipFile(path) as archive:
+            is_whole = archive.testzip() is None
+        if is_whole:
+            return dict(torch.load(path, "cpu", weights_only=True))
+    return None
 
 
 class Checkpoints:
@@ -29,16 +43,27 @@ class Checkpoints:
         resumed = {"resumed_at_step": self._earlier_steps} if self._earlier_steps else {}
         return {"training_seconds": self._earlier_seconds + seconds, **resumed}
 
+    def surveyed(self, survey: Callable[[], Facts]) -> Facts:
+        """A model's facts. If they are tensors and took long, they are kept for a resumed run."""
+        path = self._folder and self._folder / "survey"
+        if path and (kept := _read(path)):
+            torch.set_rng_state(kept["random"])
+            self._earlier_seconds = kept["seconds"]
+            return dict(kept["facts"])
+        facts = survey()
+        seconds = time.monotonic() - self._started
+        are_tensors = all(isinstance(fact, torch.Tensor) for fact in facts.values())
+        if path and are_tensors and seconds >= _LONG_SURVEY_SECONDS and ranks.rank() == 0:
+            with staged(path) as temporary:
+                content = {"facts": facts, "random": torch.get_rng_state(), "seconds": seconds}
+                torch.save(content, temporary)
+        return facts
+
     def latest(self) -> dict[str, Any] | None:
         for path in self._newest_first():
-            with suppress(OSError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError):
-                # PyTorch writes checksums, but does not read them.
-                with zipfile.ZipFile(path) as archive:
-                    is_whole = archive.testzip() is None
-                if is_whole:
-                    content: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
-                    self._earlier_steps, self._earlier_seconds = int(path.stem), content["seconds"]
-                    return content
+            if content := _read(path):
+                self._earlier_steps, self._earlier_seconds = int(path.stem), content["seconds"]
+                return content
         return None
 
     def is_due(self) -> bool:

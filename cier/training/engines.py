@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from cier.devices import tensor_cores
 from cier.layers.dropout import quicken_dropout
 from cier.models.base import Loss, Trainable
 from cier.training import ranks
@@ -53,9 +54,18 @@ def open_engine(
 ) -> Iterator[Engine]:
     """An engine for a model that is already on its device."""
     quicken_dropout(model)
-    if runtime.engine == "torch":
-        yield TorchEngine(model)
-        return
+    with tensor_cores(runtime.dtype != torch.float32):
+        if runtime.engine == "torch":
+            yield TorchEngine(model)
+        else:
+            with _zero_engine(model, runtime, deepspeed_settings) as engine:
+                yield engine
+
+
+@contextmanager
+def _zero_engine(
+    model: Trainable, runtime: Runtime, deepspeed_settings: Mapping[str, Any] | None
+) -> Iterator[Engine]:
     settings = dict(deepspeed_settings or {})
     zero = {**settings.get("zero_optimization", {}), "stage": runtime.zero_stage}
     if runtime.offload_optimizer:
@@ -113,6 +123,9 @@ def import_engine(runtime: Runtime) -> None:
 @cache
 def _deepspeed(device: str) -> Any:
     os.environ["DS_ACCELERATOR"] = device  # read when DeepSpeed is imported
+    # DeepSpeed would set it to 1. PyTorch then believes in a GPU whose driver is too old for it,
+    # and every step of Adam fails, even on the CPU.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "0")
     if not torch.distributed.is_initialized():
         ranks.join(device)
     import deepspeed

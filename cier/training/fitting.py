@@ -11,11 +11,12 @@ import torch
 from cier.models import model_class
 from cier.models.base import Dimensions, Examples, ModelConfig, Trainable
 from cier.pretrained import LOCAL, load_tokenizer, loaded_revision
-from cier.progress import Listener
+from cier.progress import Listener, survey_listener
 from cier.training import ranks
 from cier.training.checkpoints import Checkpoints
 from cier.training.engines import import_engine, open_engine
 from cier.training.facts import as_stored
+from cier.training.memory import fitted_to_memory
 from cier.training.runtime import Runtime
 from cier.training.saved import KnownIds, TrainedModel
 from cier.training.stages import fit_stages
@@ -73,7 +74,10 @@ def fit_model(
     kind = model_class(name)
     torch.manual_seed(seed)
     started = time.perf_counter()
-    facts = as_stored(kind.survey(config, dimensions, training, runtime.device))
+    with survey_listener.set(listener):
+        facts = checkpoints.surveyed(
+            lambda: as_stored(kind.survey(config, dimensions, training, runtime.device))
+        )
     seconds = time.perf_counter() - started
     model = kind(config, dimensions, facts, runtime.dtype).to(runtime.device)
     measures: dict[str, float] = {"training_rows": len(training_rows)}
@@ -84,10 +88,10 @@ def fit_model(
         engine = partial(open_engine, model, runtime, deepspeed_settings)
         started = time.perf_counter()
         accumulation = runtime.accumulation_steps
-        measures |= asdict(
-            fit_stages(
+        with fitted_to_memory(model, training, runtime) as memory:
+            fit = fit_stages(
                 model, engine, training, validation, seed, listener, accumulation, checkpoints
             )
-        )
+        measures |= memory | asdict(fit)
         seconds += time.perf_counter() - started
     return TrainedModel(name, model, ids, runtime.precision), measures | checkpoints.cost(seconds)

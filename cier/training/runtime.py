@@ -6,6 +6,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from cier.config import Config
+from cier.devices import has_fast_bf16
 from cier.errors import UserError
 
 
@@ -43,11 +44,3 @@ class Runtime(Config):
     def dtype(self) -> torch.dtype:
         """Of the frozen weights. Trained weights and their optimizer are always fp32."""
         return torch.bfloat16 if self.resolved().precision == "bf16" else torch.float32
-
-
-def has_fast_bf16(device: str) -> bool:
-    """Without instructions for it, bf16 is emulated and many times slower than fp32."""
-    if device == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -59,7 +59,7 @@ class TrainedModel:
     ) -> tuple[list[float], list[str]]:
         """Each pair's rating and explanation; an empty list for what the model does not give.
 
-        Save first: this merges CIER's adapter for good.
+        Save first: this freezes CIER's adapter for good.
         """
         self.model.prepare_inference()
         return predict(self.model, self.ids.pairs(user_ids, item_ids), listener)

@@ -12,6 +12,7 @@ import polars as pl
 from cier.data.predictions import HUMAN_LABELS
 from cier.errors import UserError
 from cier.files import RESULT
+from cier.jobs.judging import MEMO
 from cier.processes.liveness import Owner
 from cier.processes.steps import checkpoint_folders
 from cier.report.results import Result
@@ -50,7 +51,9 @@ def plan_cleaning(tracker: Tracker, asked: Sequence[str], older_than: float | No
         age = (datetime.now(UTC) - listed.began) / timedelta(days=1)
         return listed.run.id in ids or (older_than is not None and age > older_than)
 
-    reasons = [(each, _reason_to_keep(each)) for each in filter(is_unwanted, everything)]
+    keys = list(home("annotations").glob("*.parquet"))
+    exported = set(pl.read_parquet(keys, glob=False)["run_id"]) if keys else set()
+    reasons = [(each, _reason_to_keep(each, exported)) for each in filter(is_unwanted, everything)]
     runs = [each for each, reason in reasons if not reason]
     gone = {each.run.id for each in runs}
     kept = [each for each in everything if each.run.id not in gone]
@@ -96,13 +99,11 @@ def _finished_nothing(listed: Listed) -> bool:
     return "FINISHED" not in statuses and statuses[0] != "RUNNING"
 
 
-def _reason_to_keep(listed: Listed) -> str | None:
+def _reason_to_keep(listed: Listed, exported: set[str]) -> str | None:
     if listed.names:
         return f"it has the named model {listed.names[0]}"
     if any((job.folder / HUMAN_LABELS).exists() for job in listed.jobs):
         return "it has human labels"
-    keys = list(home("annotations").glob("*.parquet"))
-    exported = set(pl.read_parquet(keys, glob=False)["run_id"]) if keys else set()
     if any(job.id in exported for job in listed.jobs):
         return "sheets of its explanations were exported for people to label"
     return None
@@ -124,4 +125,5 @@ def _unneeded(kept: Sequence[Listed], removed: Sequence[Listed]) -> dict[str, li
             c for c in copies if c.name[:16] not in starts
         ],
         "Checkpoints": [] if is_any_unfinished else checkpoint_folders(home()),
+        "The judges' verdicts on single texts": [] if kept else list(home(MEMO).glob("*/")),
     }

@@ -12,6 +12,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from cier.errors import Abandoned, JobsFailed, RunStopped, UserError
 from cier.files import explaining_full_disk
+from cier.jobs.judging import MEMO
 from cier.jobs.orders import Order
 from cier.jobs.outcome import Outcome
 from cier.processes.liveness import POLL_SECONDS
@@ -127,7 +128,8 @@ class Runner:
             if refusal := self._refusals.get(order.job.model):
                 raise UserError(refusal)
             checkpoints = home("checkpoints", order.checkpoint_key)
-            job = replace(order.job, folder=run.folder, checkpoints=checkpoints)
+            memo = None if self._fresh else home(MEMO)
+            job = replace(order.job, folder=run.folder, checkpoints=checkpoints, memo=memo)
             for stage, key in order.keys.items():
                 step = Step(order.label, job, stage, key, inputs, self.parent.owner, self._fresh)
                 outcome, future = self._run_step(step, slot, run, after=future)

@@ -14,13 +14,13 @@ from cier.decoding import greedy_decode
 from cier.inference import rate
 from cier.models.base import Dimensions, Pairs, joint_loss
 from cier.models.cier import Cier, CierConfig
+from cier.oracle import PlainCier
 from cier.report.published import DATASETS
 from cier.settings.presets import deepspeed_settings
 from cier.training.engines import open_engine
 from cier.training.fitting import examples
 from cier.training.saved import KnownIds
 from tests.benchmarks.timing import compare, saved, show, timed
-from tests.plain_cier import PlainCier
 
 
 def untrained(options, users=None, items=None):
@@ -46,18 +46,8 @@ def untrained(options, users=None, items=None):
 
 
 def plain_steps(fast):
-    plain = PlainCier(fast).train()
-    trained = [weight for weight in plain.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(trained)
-
-    @patch("torch.nn.functional.scaled_dot_product_attention", attention_kernel)
-    def step(batch):
-        plain(batch)[0].backward()
-        torch.nn.utils.clip_grad_norm_(trained, plain.config.max_gradient_norm)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return step
+    same_kernel = patch("torch.nn.functional.scaled_dot_product_attention", attention_kernel)
+    return same_kernel(PlainCier(fast).train().step)
 
 
 def fast_step(engine, batch):

@@ -3,9 +3,9 @@
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
+from cier import oracle
 from cier.backbone import prompt
 from cier.models import adapted
-from tests import plain_cier
 from tests.support import write_sentencepiece
 
 SHAPE = {
@@ -34,4 +34,4 @@ def use_random_weights(device):
         with torch.device(device):
             return AutoModelForCausalLM.from_config(LlamaConfig.from_pretrained(name), dtype=dtype)
 
-    adapted.load_causal_model = plain_cier.load_causal_model = draw
+    adapted.load_causal_model = oracle.load_causal_model = draw

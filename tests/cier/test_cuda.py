@@ -9,10 +9,10 @@ from safetensors.torch import load_file
 
 from cier.coherence.sentiment import SentimentJudge
 from cier.data.sample import synthetic_sample
-from cier.doctor import zero_step
 from cier.layers.retrieval import SentenceEncoder
 from cier.processes.machine import Machine
 from cier.progress import ignore
+from cier.self_check import check_fast_path
 from cier.sentiment.classifier import ClassifierConfig, RatingClassifier
 from cier.training.runtime import Runtime
 from tests.support import DEVICE, living_owner, make_job, tiny_config
@@ -57,6 +57,18 @@ def test_a_slot_trains_and_infers_on_its_gpu(job, tmp_path):
     assert inferred.measures["test_rows"] == 4
 
 
+def test_a_batch_too_large_for_the_gpu_trains_in_what_there_is(job):
+    ours = job("job")
+    ours.config = ours.config.model_copy(update={"batch_size": 20_000})
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(6e9 / total)
+    try:
+        assert ours.train().measures["recomputed_share"] > 0
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
 def test_judges_and_encoders_agree_with_the_cpu(encoders, tmp_path):
     classifier = RatingClassifier(ClassifierConfig(backbone=encoders["bert"])).eval()
     classifier.model.save_pretrained(tmp_path)
@@ -72,5 +84,6 @@ def test_judges_and_encoders_agree_with_the_cpu(encoders, tmp_path):
     torch.testing.assert_close(on_gpu, on_cpu, atol=1e-4, rtol=0)
 
 
-def test_the_doctors_step():
-    assert "took a step" in zero_step(Runtime().resolved())
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_doctors_check(precision):
+    assert "as the plain version" in check_fast_path(Runtime(precision=precision).resolved())

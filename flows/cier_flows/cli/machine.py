@@ -9,7 +9,7 @@ from cier_flows.home import home
 
 
 def doctor(*, as_json: Json = False) -> None:
-    """Check the device, DeepSpeed, model access and free disk."""
+    """Check the device, training on it, model access and free disk."""
     from cier.doctor import examine
 
     findings = list(examine(home()))

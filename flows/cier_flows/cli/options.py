@@ -50,7 +50,9 @@ Splits = Annotated[
 @Parameter(name="*")
 @dataclass(kw_only=True)
 class Settings:
-    preset: Annotated[Preset, option("auto is paper if a GPU can hold it."), AnyCase] = "auto"
+    preset: Annotated[
+        Preset, option("auto is the largest that fits a GPU, else small."), AnyCase
+    ] = "auto"
     set: Annotated[list[Any] | None, option(_SET, typed.assignments, metavar="KEY=VALUE")] = None
     seed: Annotated[list[int] | None, option(_SEED, typed.numbers)] = None
 

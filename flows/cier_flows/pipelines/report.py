@@ -11,7 +11,7 @@ from cier.chat.settings import LlmSettings
 from cier.data.predictions import PREDICTIONS
 from cier.display import showing_progress
 from cier.errors import UserError
-from cier.jobs.judging import judge_and_score
+from cier.jobs.judging import MEMO, judge_and_score
 from cier.jobs.orders import find_dataset
 from cier.metrics.further import checked_names
 from cier.report.build import Report
@@ -88,6 +88,7 @@ def _score(result: Result) -> Result:
             split=result.split,
             device=Runtime().resolved().device,
             listener=show,
+            memo=home(MEMO),
         )
     return replace(result, figures={**result.figures, **figures})
 

@@ -43,11 +43,17 @@ def test_packed_rows_equal_rows_run_alone(family, prefix, lengths):
 
 @pytest.mark.parametrize(
     ("family", "settings"),
-    [("bloom", {}), ("gemma2", LLAMA_STYLE | {"final_logit_softcapping": 1.0})],
+    [
+        ("bloom", {}),
+        ("gemma2", LLAMA_STYLE | {"final_logit_softcapping": 1.0}),
+        ("gemma2", LLAMA_STYLE),  # its own caps, 30 and 50
+        ("gemma2", LLAMA_STYLE | {"final_logit_softcapping": None}),
+    ],
 )
-def test_a_model_that_would_run_wrongly_is_refused(family, settings):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_model_that_would_run_wrongly_is_refused(family, settings, dtype):
     with pytest.raises(UserError, match="Llama-style or GPT-2"):
-        LoraModel(tiny(family, **settings), "query_key", 2, 2, 0)
+        LoraModel(tiny(family, **settings).to(dtype), "query_key", 2, 2, 0)
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from cier.backbone import products
 from cier.backbone.products import with_fast_products
 
 
@@ -25,3 +26,18 @@ def test_onednn_gives_the_outputs_and_gradients_of_pytorchs_layers(monkeypatch, 
         results.append([outputs, own.grad, *(weight.grad for weight in model.parameters())])
     assert type(outputs.grad_fn).__name__ == "_LinearBackward"
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-5)
+
+
+def test_widened_bf16_gives_the_outputs_and_gradients_of_fp32_rounded_once(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr(products, "_WIDENED_AT_ONCE", 1000)
+    torch.manual_seed(0)
+    narrow = nn.Linear(64, 100).bfloat16()
+    inputs, results = torch.randn(5, 3, 64).bfloat16(), []
+    for model in (copy.deepcopy(narrow).float(), with_fast_products(narrow)):
+        own = inputs.to(model.weight.dtype).requires_grad_()
+        outputs = model(own)
+        outputs.sum().backward()
+        results.append([each.bfloat16() for each in (outputs, own.grad, model.weight.grad)])
+    assert type(outputs.grad_fn).__name__ == "_LinearBackward"
+    torch.testing.assert_close(*results, atol=1e-6, rtol=2**-7)

@@ -1,9 +1,10 @@
 import pytest
 import torch
 
+from cier.backbone.attention import CachedRows
 from cier.inference import predict
 from cier.models.base import Pairs, joint_loss
-from tests.plain_cier import PlainCier
+from cier.oracle import PlainCier
 from tests.support import EXAMPLES, SMOLLM2, tiny_cier
 
 EVERY_PAIR = Pairs(*torch.cartesian_prod(torch.arange(4), torch.arange(3)).T)
@@ -89,6 +90,28 @@ def test_bf16_gradients_lose_no_more_than_the_plain_versions(backbones):
     plain = gradient(PlainCier(fast), lambda losses: losses[0])
     ours, expected = gradient(fast, joint_loss), gradient(exact, joint_loss)
     assert (ours - expected).norm() <= 1.25 * (plain - expected).norm() < 0.2 * expected.norm()
+
+
+@torch.no_grad()
+def test_bf16_inference_loses_no_more_than_the_plain_versions(backbone):
+    def in_bf16_and_exact():
+        """With weights that bf16 holds exactly, as it does a released backbone's."""
+        narrow, exact = (
+            tiny_cier(backbone, dtype, lora_targets="all_linear")
+            for dtype in (torch.bfloat16, torch.float32)
+        )
+        exact.load_state_dict(narrow.state_dict())
+        return narrow, exact
+
+    def logits(model):
+        own = model.language_model
+        inputs = own.embed(torch.arange(100, 500, device=own.device).view(-1, 4))
+        return own.logits_of(own.extend(inputs, CachedRows(4, own.device)), slice(500))
+
+    narrow, exact = in_bf16_and_exact()
+    plain, expected = logits(narrow.eval()), logits(exact.eval())
+    narrow.prepare_inference()
+    assert (logits(narrow) - expected).norm() <= 1.1 * (plain - expected).norm()
 
 
 @pytest.mark.slow

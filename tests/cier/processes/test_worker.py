@@ -26,6 +26,9 @@ def test_failures_are_explained_and_the_next_job_runs(backbones, tmp_path):
         # Inference uses the model that training left in memory.
         (job.folder / "model").rename(tmp_path / "elsewhere")
         assert worker.run(job, "infer", ignore).measures["test_rows"] == 4
+        # Then it is gone, so that the judges do not load beside it.
+        with pytest.raises(UserError, match="is not a saved model"):
+            worker.run(job, "infer", ignore)
 
         huge = replace(job, config=config.model_copy(update={"id_width": 2**50}))
         with pytest.raises(UserError, match=r"ran out of memory\. Raise accumulation_steps"):

@@ -9,6 +9,7 @@ from cier.errors import UserError
 from cier.settings.grid import make_search
 from cier.settings.plan import make_plan
 from cier.settings.presets import automatic_preset
+from cier.training.runtime import Runtime
 
 
 def test_overrides_as_typed_reach_their_settings():
@@ -98,13 +99,27 @@ def test_without_a_gpu_the_preset_is_small():
 
 
 @pytest.mark.parametrize(
-    ("gib", "bf16", "preset"), [(39, True, "paper"), (24, True, "small"), (48, False, "small")]
+    ("gib", "precision", "preset"),
+    [
+        (22.0, "bf16", "paper"),  # what a 24 GB card with ECC has
+        (15.6, "bf16", "medium"),
+        (31.7, "fp32", "medium"),
+        (14.6, "fp32", "small"),
+        (7.6, "bf16", "small"),
+    ],
 )
-def test_paper_needs_a_gpu_that_can_hold_it(monkeypatch, gib, bf16, preset):
+def test_auto_is_the_largest_preset_that_the_gpu_holds(monkeypatch, gib, precision, preset):
     gpu = SimpleNamespace(name="card", total_memory=gib * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: bf16)
-    assert automatic_preset("cuda")[0] == preset
+    assert automatic_preset(Runtime(device="cuda", precision=precision))[0] == preset
+
+
+def test_medium_enlarges_only_the_backbones():
+    small, medium = (make_plan(["all"], preset, 0, {}) for preset in ("small", "medium"))
+    changed = {name for name, config in medium.configs.items() if config != small.configs[name]}
+    assert changed == {name for name in small.configs if name.startswith("cier")}
+    assert {medium.configs[name].backbone for name in changed} == {"HuggingFaceTB/SmolLM2-1.7B"}
+    assert medium.protocol == small.protocol
 
 
 def test_every_setting_is_documented():

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from cier.data.sample import synthetic_sample
 from cier.errors import UserError
 from cier.models import model_class
+from cier.training import checkpoints
 from tests.support import Interrupted, make_job, stopping_at, tiny_config
 
 DATASET = synthetic_sample(records=40, users=9, items=7)  # four steps an epoch
@@ -127,3 +128,20 @@ def test_the_time_before_an_interruption_counts(make):
     with pytest.raises(Interrupted):
         job.train(lambda progress: (time.sleep(0.1), stop(progress)))
     assert job.train().measures["training_seconds"] >= 0.3
+
+
+def test_a_long_survey_shows_its_progress_and_is_not_made_again(make, monkeypatch):
+    def surveying(job):
+        reports = []
+        job.train(reports.append)
+        return {each.stage for each in reports if each.stage.startswith("encode")}
+
+    monkeypatch.setattr(checkpoints, "_LONG_SURVEY_SECONDS", 0)
+    unbroken, job = (make(name, "erra", engine="torch") for name in ("unbroken", "broken"))
+    assert len(surveying(unbroken)) == 3
+    interrupt(job, 1)
+    assert not surveying(job)
+    ours, expected = (
+        load_file(each.folder / "model/weights.safetensors") for each in (job, unbroken)
+    )
+    torch.testing.assert_close(ours, expected, atol=0, rtol=0)

@@ -6,19 +6,23 @@ the real model.
 """
 
 import copy
+from functools import cached_property
+from typing import Any
 
 import torch
 from peft import get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from cier.backbone.language_model import load_causal_model
+from cier.models.base import Pairs
+from cier.models.cier import Batch, Cier
 
 IGNORED = -100
 
 
 class PlainCier(nn.Module):
-    def __init__(self, fast):
+    def __init__(self, fast: Cier) -> None:
         super().__init__()
         self.config, self.prompt, self.eos = fast.config, fast.prompt, fast.eos
         self.max_tokens = fast.dimensions.max_tokens
@@ -29,22 +33,24 @@ class PlainCier(nn.Module):
         self.llm = get_peft_model(backbone, adapter.active_peft_config)
         weights = get_peft_model_state_dict(adapter, save_embedding_layers=False)
         set_peft_model_state_dict(self.llm, weights)
-        self.ids, self.star = copy.deepcopy(fast.ids), fast.star
+        self.ids: Any = copy.deepcopy(fast.ids)
+        self.star = fast.star
         self.to(adapter.device)
 
-    def words(self, tokens):
+    def words(self, tokens: list[int] | Tensor) -> Tensor:
         tokens = torch.as_tensor(tokens, dtype=torch.long, device=self.llm.device)
-        return self.llm.get_input_embeddings()(tokens).float()
+        vectors: Tensor = self.llm.get_input_embeddings()(tokens)
+        return vectors.float()
 
-    def run(self, inputs, **options):
+    def run(self, inputs: Tensor, **options: Any) -> Any:
         return self.llm(inputs_embeds=inputs.to(self.llm.dtype), **options)
 
-    def question(self, pairs, shifts=None):
-        def repeated(tokens):
+    def question(self, pairs: Pairs, shifts: Tensor | None = None) -> Tensor:
+        def repeated(tokens: list[int]) -> Tensor:
             return self.words(tokens).expand(len(pairs), -1, -1)
 
-        def vectors(kind, idx):
-            own = self.ids[kind].projection(self.ids[kind].table(idx.to(self.llm.device)))
+        def vectors(kind: str, idx: Tensor) -> Tensor:
+            own: Tensor = self.ids[kind].projection(self.ids[kind].table(idx.to(self.llm.device)))
             if shifts is not None:
                 own = own + torch.outer(shifts[:, int(kind == "item")].to(own.device), self.star)
             return own[:, None]
@@ -58,15 +64,16 @@ class PlainCier(nn.Module):
         ]
         return torch.cat(parts, dim=1)
 
-    def soft_rating(self, distribution):
+    def soft_rating(self, distribution: Tensor) -> Tensor:
         digits = self.words(self.prompt.verbalizer)
         if self.config.rating_slot == "absent":
             return digits[:0].expand(len(distribution), -1, -1)
         if self.config.rating_slot == "linear":
-            return self.ids["rating"](distribution.to(digits.device))[:, None]
+            mapped: Tensor = self.ids["rating"](distribution.to(digits.device))
+            return mapped[:, None]
         return (distribution.to(digits.device)[:, :, None] * digits).sum(1, keepdim=True)  # eq. 3
 
-    def forward(self, batch):
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The joint loss, the text loss and the rating loss."""
         device = self.llm.device
         tails, labels = [], []
@@ -81,28 +88,41 @@ class PlainCier(nn.Module):
         tail = self.words(pad_sequence(tails, batch_first=True))
         inputs = torch.cat([question, slot, tail], dim=1)
         mask = pad_sequence([torch.ones(start + len(each)) for each in tails], batch_first=True)
-        labels = pad_sequence(labels, batch_first=True, padding_value=IGNORED)
-        labels = nn.functional.pad(labels, (start, 0), value=IGNORED)
+        padded = pad_sequence(labels, batch_first=True, padding_value=IGNORED)
+        padded = nn.functional.pad(padded, (start, 0), value=IGNORED)
 
         output = self.run(
-            inputs, attention_mask=mask.to(device), labels=labels.to(device), use_cache=False
+            inputs, attention_mask=mask.to(device), labels=padded.to(device), use_cache=False
         )
         digits = output.logits[:, question.shape[1] - 1, self.prompt.verbalizer].float()  # eq. 1
         rating = -(batch.rating_target.to(device) * digits.log_softmax(-1)).sum(-1).mean()  # eq. 8
         return output.loss + self.config.rating_weight * rating, output.loss, rating  # eq. 10
 
-    def rating_pass(self, question):
+    @cached_property
+    def _optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(weight for weight in self.parameters() if weight.requires_grad)
+
+    def step(self, batch: Batch) -> Tensor:
+        """Train on the batch with every learning rate at 1e-3, and give its joint loss."""
+        loss = self.forward(batch)[0]
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.parameters(), self.config.max_gradient_norm or torch.inf)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return loss.detach()
+
+    def rating_pass(self, question: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.run(question, use_cache=False).logits
         distribution = logits[:, -1, self.prompt.verbalizer].float().softmax(-1)
         stars = torch.arange(1, 6, device=distribution.device)
         return distribution, (distribution * stars).sum(-1)  # eq. 2
 
     @torch.inference_mode()
-    def rate(self, pairs):
+    def rate(self, pairs: Pairs) -> Tensor:
         return self.rating_pass(self.question(pairs))[1]
 
     @torch.inference_mode()
-    def predict(self, pairs):
+    def predict(self, pairs: Pairs) -> tuple[list[float], list[list[int]]]:
         """A rating pass, then the whole prompt again and every step for every row."""
         question = self.question(pairs)
         distribution, ratings = self.rating_pass(question)
