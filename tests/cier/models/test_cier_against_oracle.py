@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from cier.backbone.attention import CachedRows
 from cier.inference import predict
 from cier.models.base import Pairs, joint_loss
 from cier.oracle import PlainCier
@@ -93,25 +92,23 @@ def test_bf16_gradients_lose_no_more_than_the_plain_versions(backbones):
 
 
 @torch.no_grad()
-def test_bf16_inference_loses_no_more_than_the_plain_versions(backbone):
-    def in_bf16_and_exact():
-        """With weights that bf16 holds exactly, as it does a released backbone's."""
-        narrow, exact = (
-            tiny_cier(backbone, dtype, lora_targets="all_linear")
-            for dtype in (torch.bfloat16, torch.float32)
-        )
-        exact.load_state_dict(narrow.state_dict())
-        return narrow, exact
+def test_bf16_inference_keeps_an_adapter_too_small_for_bf16_weights_to_hold(backbone):
+    model = tiny_cier(backbone, torch.bfloat16, lora_rank=1).eval()
+    name, layer = next(each for each in model.named_modules() if hasattr(each[1], "lora_A"))
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+    up *= 1e-4 / layer.get_delta_weight("default").float().abs().mean()
+    # Inputs that lie along what the adapter reads, as those do that it was trained on.
+    inputs = (down.sign() * torch.rand(2000, down.shape[1]).to(down)).bfloat16()
+    frozen = layer.base_layer(inputs).float()
+    wanted = inputs.float() @ down.T @ up.T * layer.scaling["default"]
 
-    def logits(model):
-        own = model.language_model
-        inputs = own.embed(torch.arange(100, 500, device=own.device).view(-1, 4))
-        return own.logits_of(own.extend(inputs, CachedRows(4, own.device)), slice(500))
+    def share_kept():
+        added = model.get_submodule(name)(inputs).float() - frozen
+        return (added * wanted).sum() / wanted.square().sum()
 
-    narrow, exact = in_bf16_and_exact()
-    plain, expected = logits(narrow.eval()), logits(exact.eval())
-    narrow.prepare_inference()
-    assert (logits(narrow) - expected).norm() <= 1.1 * (plain - expected).norm()
+    plain = share_kept()
+    model.prepare_inference()
+    assert share_kept() >= 0.98 * plain > 0.5
 
 
 @pytest.mark.slow
