@@ -4,6 +4,7 @@ transformers hands unknown keyword arguments down to the attention function, so 
 own layers run unchanged and `pattern=` decides which keys each query sees.
 """
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from cier.devices import send
 
 IMPLEMENTATION = "cier"
+_BAND_COST = 2_500  # in pairs of a query and a key
 
 
 class Pattern(Protocol):
@@ -40,12 +42,16 @@ def attend_by_pattern(
     return pattern.attend(layer, query, key, value, scale=scaling, dropout_p=dropout), None
 
 
+def _working_dtype(query: Tensor) -> torch.dtype:
+    """On a CPU, attention's backward pass takes three times as long in bf16."""
+    return torch.float32 if query.is_cpu and query.requires_grad else query.dtype
+
+
 def attention_kernel(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-    """PyTorch's fused attention. On a CPU its backward pass takes three times as long in bf16."""
-    if query.is_cpu and query.requires_grad:
-        widened = query.float(), key.float(), value.float()
-        return scaled_dot_product_attention(*widened, **options).to(query.dtype)
-    return scaled_dot_product_attention(query, key, value, **options)
+    """PyTorch's fused attention."""
+    dtype, wide = query.dtype, _working_dtype(query)
+    output = scaled_dot_product_attention(query.to(wide), key.to(wide), value.to(wide), **options)
+    return output.to(dtype)
 
 
 def _attend_causally(
@@ -54,16 +60,45 @@ def _attend_causally(
     """For queries that stand at the end of their keys. All may see the first `mutual` keys."""
     rows, heads, queries, width = query.shape
     key_heads, keys = key.shape[1:3]
-    # Heads that share a key head are laid end to end, so that keys are never repeated.
-    group = heads // key_heads
-    query = query.reshape(rows, key_heads, group * queries, width)
-    mask = None
-    if queries > 1:
-        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device)
-        mask = mask.tril(keys - queries).repeat(group, 1)
+    if queries == 1:
+        # Heads that share a key head go as its queries, so that each key is read once.
+        output = attention_kernel(query.reshape(rows, key_heads, -1, width), key, value, **options)
+        return output.reshape(rows, 1, heads, -1)
+    mask: Tensor
+    if query.is_cuda and query.dtype == torch.bfloat16 and not mutual:
+        from torch.nn.attention.bias import causal_lower_right
+
+        mask = causal_lower_right(queries, keys)  # an explicit one would rule out FlashAttention
+    else:
+        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
         mask[:, :mutual] = True
-    output = attention_kernel(query, key, value, attn_mask=mask, **options)
-    return output.reshape(rows, heads, queries, -1).transpose(1, 2)
+    options |= {"attn_mask": mask, "enable_gqa": heads != key_heads}
+    return attention_kernel(query, key, value, **options).transpose(1, 2)
+
+
+def _bands(lengths: Tensor, prefix_length: int) -> list[Tensor]:
+    """The rows' numbers in one or two groups, whose padded attention costs the least."""
+    lengths, order = lengths.sort(stable=True)
+    areas, short = lengths * (prefix_length + lengths), torch.arange(1, len(lengths) + 1)
+    saving, last_short = (short * (areas[-1] - areas)).max(dim=0)
+    return list(order.tensor_split([int(last_short) + 1])) if saving > _BAND_COST else [order]
+
+
+class _Blocks:
+    """Tables [rows, positions] of places in a packed sequence."""
+
+    def __init__(self, tables: Sequence[Tensor], device: torch.device) -> None:
+        self._shapes = [table.shape for table in tables]
+        self._places = send(torch.cat([table.flatten() for table in tables]), device)
+
+    def of(self, states: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """From [1, heads, tokens, width] to [rows, heads, positions, width] for each table."""
+        chosen = states[0].transpose(0, 1).to(dtype).index_select(0, self._places)
+        parts = chosen.split([shape.numel() for shape in self._shapes])
+        return [
+            torch.unflatten(part, 0, shape).transpose(1, 2)
+            for part, shape in zip(parts, self._shapes, strict=True)
+        ]
 
 
 class PackedRows:
@@ -80,20 +115,30 @@ class PackedRows:
         Spare tokens, which nothing reads, fill the sequence up to a multiple of `length_step`.
         """
         rows, longest = real.shape
-        prefix = torch.arange(prefix_length)
-        # A gap points at the token before it; no real query sees it, and its output is dropped.
-        packed = prefix_length - 1 + real.flatten().cumsum(0)
+        prefix, lengths = torch.arange(prefix_length), real.sum(1)
         side_by_side = real.flatten().nonzero().squeeze(1)
         side_by_side = pad(side_by_side, (0, -(prefix_length + len(side_by_side)) % length_step))
-        self.rows = rows
-        self.prefix_length = prefix_length
         self.positions = send(
             torch.cat([prefix, prefix_length + side_by_side % longest])[None], device
         )
-        self.index = packed.view(rows, longest)  # where each row's tokens are in the sequence
-        self._queries = send(packed, device)
-        self._keys = send(torch.cat([prefix.expand(rows, -1), self.index], dim=1).flatten(), device)
+        # Where each row's tokens are in the sequence. A gap points at the token before it; no real
+        # query sees it, and its output is dropped.
+        self.index = prefix_length - 1 + real.flatten().cumsum(0).view(rows, longest)
         self._real = send(side_by_side, device)
+
+        # On a GPU, padding costs less than a second round of kernels.
+        bands = _bands(lengths, prefix_length) if device.type == "cpu" else [torch.arange(rows)]
+        blocks = [(prefix[None], prefix[None])] if prefix_length else []
+        outputs, first = pad(prefix, (0, len(side_by_side))), prefix_length
+        for band in bands:
+            queries = self.index[band, : lengths[band].max()]
+            keys = torch.cat([prefix.expand(len(band), -1), queries], dim=1)
+            blocks.append((queries, keys))
+            is_real = real[band, : queries.shape[1]]
+            outputs[queries[is_real]] = first + is_real.flatten().nonzero().squeeze(1)
+            first += queries.numel()
+        self._queries, self._keys = (_Blocks(own, device) for own in zip(*blocks, strict=True))
+        self._outputs = send(outputs, device)  # each token's place among those of the blocks
 
     def pack(self, rows: Tensor) -> Tensor:
         """The real tokens of [rows, longest, ...], end to end."""
@@ -102,21 +147,12 @@ class PackedRows:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
-        rows = _attend_causally(
-            self._spread(query, self._queries),
-            self._spread(key, self._keys),
-            self._spread(value, self._keys),
-            **options,
-        )
-        if self.prefix_length == 0:
-            return self.pack(rows)[None]
-        query, key, value = (states[:, :, : self.prefix_length] for states in (query, key, value))
-        prefix = _attend_causally(query, key, value, **options)
-        return torch.cat([prefix[0], self.pack(rows)])[None]
-
-    def _spread(self, states: Tensor, index: Tensor) -> Tensor:
-        by_token = states[0].transpose(0, 1)
-        return torch.unflatten(by_token.index_select(0, index), 0, (self.rows, -1)).transpose(1, 2)
+        wide = _working_dtype(query)
+        spread = self._queries.of(query, wide), self._keys.of(key, wide), self._keys.of(value, wide)
+        blocks = [
+            _attend_causally(*block, **options).flatten(0, 1) for block in zip(*spread, strict=True)
+        ]
+        return torch.cat(blocks).index_select(0, self._outputs).to(query.dtype)[None]
 
 
 class CachedRows:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from cier.backbone import attention
 from cier.backbone.attention import PackedRows
 from cier.backbone.language_model import load_causal_model
 from cier.backbone.lora import LoraModel
@@ -32,7 +34,8 @@ def test_packed_rows_equal_rows_run_alone(family, prefix, lengths):
     plain = tiny(family, **LLAMA_STYLE)
     fast = LoraModel(tiny(family, **LLAMA_STYLE), "attention", 2, 2, 0)
     shared, tokens = torch.randint(1, 64, (prefix,)), torch.randint(1, 64, (len(lengths), 6))
-    layout = PackedRows(prefix, torch.arange(6) < torch.tensor(lengths)[:, None], fast.device)
+    with patch.object(attention, "_BAND_COST", 20):  # so that some of these go in two bands
+        layout = PackedRows(prefix, torch.arange(6) < torch.tensor(lengths)[:, None], fast.device)
     hidden = fast(fast.embed(torch.cat([shared, layout.pack(tokens)]))[None], layout)[0]
 
     assert len(hidden) == prefix + sum(lengths)
