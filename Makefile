@@ -3,14 +3,17 @@ BIN := .venv/bin
 
 .PHONY: install demo test test-all test-gpu lint pytest bench
 
-install: .venv/.installed
+EXTRAS_tests := [dev,dask]
+EXTRAS_all := [dev,dask,spark]
+
+install: .venv/.for-use
 
 # uv installs in half of pip's time. Left uncompiled, every command takes several times as long to
 # start wherever Python may not write bytecode. Some packages ship files that do not compile.
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.for-%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e ".[dev,dask,spark]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e ".$(EXTRAS_$*)"
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
@@ -19,29 +22,29 @@ demo: install
 		--set calibrated_judge=false --set steerability_rows=30 --set ranked_users=5
 
 # Side by side, since mypy alone would leave a core idle for a minute.
-test: install
+test: .venv/.for-tests
 	$(MAKE) --jobs 2 lint pytest
 
-lint: install
+lint: .venv/.for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-pytest: install
+pytest: .venv/.for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
 		-m "not slow"
 
-test-all: test
+test-all: .venv/.for-all test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 
 # The oracle, every model's contract, resuming and two ranks, on CUDA.
-test-gpu: install
+test-gpu: .venv/.for-tests
 	TEST_DEVICE=cuda $(BIN)/pytest tests/cier/test_cuda.py tests/cier/training/test_resume.py \
-		tests/cier/training/test_ranks.py tests/cier/models/test_contract.py \
-		tests/cier/models/test_cier_against_oracle.py
+		tests/cier/training/test_ranks.py tests/cier/training/test_memory.py \
+		tests/cier/models/test_contract.py tests/cier/models/test_cier_against_oracle.py
 
 # Both sides get the allocator settings of the training process (cier/processes/worker.py).
-bench: install
+bench: .venv/.for-all
 	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 \
 		$(BIN)/python -m tests.benchmarks $(ARGS)

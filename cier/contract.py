@@ -104,6 +104,7 @@ class Contract:
 
     def learns_planted_data(self) -> None:
         metrics = score(read_predictions(self.job.folder_of("infer") / PREDICTIONS))
+        _require(bool(metrics.keys() & {"rmse", "fmr"}), "It gave neither ratings nor sentences.")
         # The mean rating gives 1.3, and one feature for all rows about 25.
         rmse, fmr = metrics.get("rmse", 0), metrics.get("fmr", 100)
         _require(rmse < 0.7, f"Its RMSE is {rmse:.2f}, and must be under 0.7.")
@@ -134,6 +135,10 @@ class Contract:
         with _TextLogits() as forced:
             model(model.validation_batch(encoded))
         target = encoded["target" if "target" in encoded else "explanation"].long()
+        lengths = (target != NO_TOKEN).sum(1)
+        _require(
+            len(lengths.unique()) > 1, "Its targets are all of one length, which tests no gap."
+        )
         _, state = model.start(rows.pairs, fed)
         stepped = [state.logits]
         for column in target.T[:-1]:
@@ -153,12 +158,12 @@ class Contract:
             .alias(name)
             for name, value in other.items()
         )
-        first, second = (
-            _table(self._finished(data, "deepspeed", epochs=1)).drop(
-                "rating", "reference", "feature"
-            )
+        tables = [
+            _table(self._finished(data, "deepspeed", epochs=1))
             for data in (dataset, replace(dataset, records=altered))
-        )
+        ]
+        assert set(tables[1]["reference"]) == {other["explanation"]}
+        first, second = (table.drop("rating", "reference", "feature") for table in tables)
         _require(first.equals(second), "Two runs differ. Draw at random only from torch's seed.")
 
     def answers_for_unseen_ids(self) -> None:

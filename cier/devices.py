@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import psutil
 import torch
@@ -44,7 +45,7 @@ def free_memory(device: torch.device) -> int:
 @contextmanager
 def tensor_cores(allowed: bool) -> Iterator[None]:
     """Whether a GPU may round fp32 to TF32. PyTorch's default is yes for cuDNN, no for the rest."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
     before = [backend.allow_tf32 for backend in backends]
     for backend in backends:
         backend.allow_tf32 = allowed

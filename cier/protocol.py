@@ -1,7 +1,8 @@
 """The rules that all models of a benchmark share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from pydantic import Field, PositiveInt
 
@@ -29,6 +30,11 @@ class Protocol(Config):
 
     def cut(self, texts: Sequence[str]) -> list[str]:
         return list(_cut(self.reference_tokenizer, tuple(texts), self.max_tokens))
+
+
+def protocol_of(parameters: Mapping[str, Any]) -> Protocol:
+    """That of a finished job."""
+    return Protocol(**{k: v for k, v in parameters.items() if k in Protocol.model_fields})
 
 
 @lru_cache(maxsize=1)  # a split's jobs come one after another, with the same references

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cier.backbone.language_model import load_causal_model
 from cier.errors import UserError
+from cier.layers.ratings import expected_rating
 from cier.pretrained import load_tokenizer
 
 _QUESTIONS_AT_ONCE = 16
@@ -46,7 +47,7 @@ class LocalChat(nn.Module):
             positions, cache = (mask.cumsum(1) - 1).clamp(min=0), DynamicCache()
             logits = self.model(inputs, mask, positions, cache, logits_to_keep=1).logits[:, -1]
             shares = logits[:, digits].float().softmax(-1).cpu()
-            ratings += (shares @ torch.arange(1.0, 6.0)).tolist()
+            ratings += expected_rating(shares).tolist()
             begun = torch.tensor([[digit, *between] for digit in digits[shares.argmax(1)].tolist()])
             inputs = torch.cat([inputs, begun.to(inputs)], dim=1)
             written = self.model.generate(

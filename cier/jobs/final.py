@@ -12,7 +12,7 @@ from cier.jobs.job import Job
 from cier.jobs.orders import Order, StoredData, find_dataset, store
 from cier.jobs.outcome import Stage
 from cier.models.base import ModelConfig, Trainable, TrainingConfig
-from cier.protocol import Protocol
+from cier.protocol import protocol_of
 from cier.settings.presets import deepspeed_settings
 from cier.training.runtime import Runtime
 from cier.training.saved import TrainedModel
@@ -52,13 +52,12 @@ def final_order(
     data = _with_every_row_for_training(copy, chosen["dataset"], datasets)
     if isinstance(config, TrainingConfig) and best_epoch:
         config = config.model_copy(update={"epochs": best_epoch, "min_steps": 0, "patience": None})
-    given = {key: value for key, value in chosen.items() if key in Protocol.model_fields}
     job = FinalJob(
         dataset=data.path,
         split=1,
         model=model,
         config=config,
-        protocol=Protocol.model_validate(given | {"max_training_rows": None}),
+        protocol=protocol_of(chosen | {"max_training_rows": None}),
         runtime=runtime,
         seed=chosen["seed"],
         deepspeed_settings=deepspeed_settings(),

@@ -13,12 +13,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from cier.layers.vocabulary import MOST_IDF
 from cier.models.base import Examples, Tensors
 from cier.pretrained import first_tokens
 
 SIDES = ("user", "item")
 _KEPT = 128  # tokens of each user and item: those that say the most
-_MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
 _FITTED_ROWS = 4_000
 _ROWS_AT_ONCE = 256
 
@@ -65,7 +65,7 @@ def excess(facts: Tensors, side: str, owners: Tensor) -> Tensor:
 
 
 def idf(rates: Tensor) -> Tensor:
-    return (-rates.log()).clamp(max=_MOST_IDF)
+    return (-rates.log()).clamp(max=MOST_IDF)
 
 
 def _bags(tokenizer: Any, rows: Examples, sources: int | None = None) -> list[Any]:

@@ -9,13 +9,13 @@ from torch.nn.functional import embedding_bag, normalize
 
 from cier.backbone.prompt import NO_TOKEN
 from cier.layers.biases import fit_biases
+from cier.layers.vocabulary import MOST_IDF
 from cier.models.base import Examples, Tensors
 
 # Lengths, in word vectors: of what a typical user or item has written, and of one star of bias.
 _TEXT_LENGTH, _STAR_LENGTH = 0.7, 0.7
 _KEYWORD_WEIGHT = 0.5  # beside its sentence
 _PRIOR_ROWS = 2  # that say nothing, so that an owner of few rows stays near the average
-_MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
 _ROWS_AT_ONCE = 2**14
 
 
@@ -42,7 +42,7 @@ class WordSpace:
         """`praise` is the direction from bad to great. Texts are filled up with NO_TOKEN."""
         self._words, self._sentences, self._keywords = words, sentences, keywords
         counts = sentences[sentences != NO_TOKEN].bincount(minlength=len(words))
-        self._idf = (len(sentences) / counts.clamp(min=1)).log().clamp(0, _MOST_IDF)
+        self._idf = (len(sentences) / counts.clamp(min=1)).log().clamp(0, MOST_IDF)
         self._centre = normalize(counts * self._idf, p=1, dim=0) @ words
         self._length = float(words.norm(dim=1).mean())
         self._praise = normalize(praise, dim=0)

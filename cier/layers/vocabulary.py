@@ -15,6 +15,9 @@ def training_tokens(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Te
     return used[used != NO_TOKEN].bincount().nonzero().squeeze(1)
 
 
+MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
+
+
 class Vocabulary:
     """Numbers the tokens from 0, which is EOS."""
 

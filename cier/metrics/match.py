@@ -35,7 +35,6 @@ WITHIN = {
     )
     for column, shows in {"item": "personal", "user": "of the item"}.items()
 }
-SAME_ITEM, SAME_USER = WITHIN.values()
 
 VECTORS = "match_vectors"
 MOST_ROWS = 5_000

@@ -25,15 +25,19 @@ PRECISION = Metric(
 )
 
 
+def ndcg(hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> float:
+    """The mean over users, for lists of any one length."""
+    gains = 1 / np.log2(np.arange(hits.shape[1]) + 2)
+    return float((hits @ gains / gains.cumsum()[relevant.clip(max=len(gains)) - 1]).mean())
+
+
 def ranking_metrics(hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> dict[str, float]:
     """`hits` [users, 30] marks the listed items that are among each user's `relevant` many."""
-    places = np.arange(1, TOP + 1)
-    gains = 1 / np.log2(places + 1)
-    precisions = hits * hits.cumsum(axis=1) / places
+    precisions = hits * hits.cumsum(axis=1) / np.arange(1, TOP + 1)
     return {
         # Over all of a user's items, not at most 30 of them.
         MAP.key: float((precisions.sum(axis=1) / relevant).mean()),
-        NDCG.key: float((hits @ gains / gains.cumsum()[relevant.clip(max=TOP) - 1]).mean()),
+        NDCG.key: ndcg(hits, relevant),
         PRECISION.key: float(hits.mean()),
     }
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from cier.metrics.metric import Metric
+from cier.metrics.ranking import ndcg
 
 LISTS = "lists.parquet"
 LISTED = "items_to_choose_from"  # a column of that table
@@ -51,12 +52,12 @@ def list_metrics(table: pl.DataFrame) -> dict[str, float]:
 
 
 def _metrics_of(table: pl.DataFrame, by: str) -> dict[str, float]:
-    hits = np.zeros((len(table), TOP))
+    hits = np.zeros((len(table), TOP), dtype=np.bool_)
     for row, (relevant, listed) in enumerate(table["relevant", by].iter_rows()):
         hits[row, : len(listed)] = [item in relevant for item in listed]
-    counts, gains = table["relevant"].list.len().to_numpy(), 1 / np.log2(np.arange(TOP) + 2)
+    counts = table["relevant"].list.len().to_numpy()
     return {
-        NDCG.key: float((hits @ gains / gains.cumsum()[counts.clip(max=TOP) - 1]).mean()),
+        NDCG.key: ndcg(hits, counts),
         RECALL.key: float((hits.sum(axis=1) / counts).mean()),
         COVERAGE.key: table[by].explode().drop_nulls().n_unique() / table[LISTED][0],
     }

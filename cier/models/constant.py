@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ import torch
 from cier.metrics.features import FMR, FeatureMatches
 from cier.metrics.text import BLEU_1, ROUGE_1, ROUGE_L, TextMatches
 from cier.metrics.words import split_words
-from cier.models.base import Dimensions, Examples, ModelConfig, Pairs, Recommender, Tensors
+from cier.models.base import Dimensions, Examples, Pairs, Recommender, Tensors
 from cier.pretrained import cut_texts, load_tokenizer
 
 _CANDIDATES, _FINALISTS, _JUDGING_ROWS = 20_000, 40, 1_000
@@ -43,10 +43,6 @@ def best_sentence(sentences: list[str], features: list[str]) -> str:
 
 
 class Constant(Recommender):
-    presets: ClassVar[dict[str, ModelConfig]] = dict.fromkeys(
-        ("paper", "small", "smoke"), ModelConfig()
-    )
-
     @classmethod
     def survey(
         cls, config: Any, dimensions: Dimensions, training: Examples, device: str

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
 from cier.metrics.words import normalise
-from cier.models.base import Dimensions, Examples, ModelConfig, Pairs, Recommender, Tensors
+from cier.models.base import Dimensions, Examples, Pairs, Recommender, Tensors
 from cier.pretrained import cut_texts, load_tokenizer
 
 
@@ -21,10 +21,6 @@ def most_typical(sentences: Sequence[str]) -> str:
 
 
 class ItemSentence(Recommender):
-    presets: ClassVar[dict[str, ModelConfig]] = dict.fromkeys(
-        ("paper", "small", "smoke"), ModelConfig()
-    )
-
     @classmethod
     def survey(
         cls, config: Any, dimensions: Dimensions, training: Examples, device: str

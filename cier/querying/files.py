@@ -10,7 +10,7 @@ import polars as pl
 from cier.data.fetch import fetched
 from cier.data.sheets import write_sheet
 from cier.data.spellings import SPELLINGS
-from cier.data.tables import Columns, numbers, read_table, require
+from cier.data.tables import Columns, numbers, read_table, require, require_given
 from cier.errors import UserError
 from cier.files import staged
 from cier.querying.answer import Answer
@@ -51,10 +51,7 @@ def _read_questions(source: Path, needed: Sequence[str]) -> pl.DataFrame:
     wanted = Columns({name: SPELLINGS[name] for name in needed} | {"at_rating": ["at_rating"]})
     with fetched(str(source)) as path:
         table = read_table(path, wanted).with_columns(pl.col(pl.String).replace("", None))
-        for name in needed:
-            if name not in table:
-                raise UserError(f"{path} has no column named {name}. Name it in a header.")
-            require(table, table[name].is_not_null(), name, "given in every row", path)
+        require_given(table, needed, path)
         if table.is_empty():
             raise UserError(f"{path} has no rows.")
         if "at_rating" not in table:

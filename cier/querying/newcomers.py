@@ -9,7 +9,7 @@ import polars as pl
 
 from cier.data.fetch import fetched
 from cier.data.spellings import SPELLINGS, TITLE
-from cier.data.tables import Columns, name_of, numbers, read_table, require
+from cier.data.tables import Columns, name_of, numbers, read_table, require, require_given
 from cier.errors import UserError
 
 NEW_USER = "new user"
@@ -42,13 +42,9 @@ def _checked(source: Path | pl.DataFrame, user: str | None) -> pl.DataFrame:
     table = read_table(source, _COLUMNS).with_columns(pl.col(pl.String).replace("", None))
     if table.is_empty():
         raise UserError(f"{name} has no ratings.")
-    for needed in ("item", "rating"):
-        if needed not in table:
-            raise UserError(f"{name} has no column named {needed}. Name it in a header.")
     if "user" not in table:
         table = table.with_columns(user=pl.lit(user or NEW_USER))
-    for column in ("user", "item"):
-        require(table, table[column].is_not_null(), column, "given in every row", name)
+    require_given(table, ("user", "item", "rating"), name)
     table = table.with_columns(numbers(table, "rating", name))
     require(table, table["rating"].is_between(1, 5), "rating", "from 1 to 5", name)
     texts = (

@@ -12,7 +12,7 @@ from cier.data.predictions import FORCED_COLUMNS, PREDICTIONS
 from cier.errors import UserError
 from cier.files import staged
 from cier.jobs.orders import find_dataset
-from cier.protocol import Protocol
+from cier.protocol import Protocol, protocol_of
 from cier.report.alignment import IDS, Mismatch, aligned, among
 from cier.report.outside_file import read_splits
 from cier.report.results import SCORING_CONDITIONS, Result, describe_splits
@@ -24,10 +24,6 @@ _TEXTS = ("explanation", *FORCED_COLUMNS.values())
 class Adopted(NamedTuple):
     result: Result  # with no metrics yet
     cut_rows: int
-
-
-def protocol_of(result: Result) -> Protocol:
-    return Protocol(**{k: v for k, v in result.parameters.items() if k in Protocol.model_fields})
 
 
 def named_files(add: Sequence[str]) -> list[tuple[str, Path]]:
@@ -76,7 +72,7 @@ def adopt(
 
 
 def _adopted(name: str, like: Result, table: pl.DataFrame, folder: Path) -> Adopted:
-    whole, protocol = table, protocol_of(like)
+    whole, protocol = table, protocol_of(like.parameters)
     table = table.with_columns(pl.col("^predicted_rating$").clip(1, 5))
     for column in set(_TEXTS) & set(table.columns):
         cut = pl.Series(_cut(table[column].fill_null("").to_list(), protocol))

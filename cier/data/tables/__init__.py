@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -129,6 +129,14 @@ def require(table: pl.DataFrame, holds: pl.Series, column: str, what: str, sourc
             f"{'empty' if value in (None, '') else repr(str(value)[:60])}. Correct or remove such "
             f"rows ({len(broken)} of {len(table)})."
         )
+
+
+def require_given(table: pl.DataFrame, columns: Iterable[str], source: object) -> None:
+    """Refuse the file unless each of these columns is there, with no gap."""
+    for column in columns:
+        if column not in table:
+            raise UserError(f"{source} has no column named {column}. Name it in a header.")
+        require(table, table[column].is_not_null(), column, "given in every row", source)
 
 
 def _workbook_as_text(path: Path, columns: Columns) -> TextIO:

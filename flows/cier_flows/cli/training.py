@@ -221,8 +221,9 @@ def _printing_despite_failures(
 def _how_to_ask(finished: Report) -> str:
     """It names one job, so that it asks the same model whatever runs later."""
     from cier.querying.choice import suggested_job
+    from cier_flows.listing import SHORT_ID
 
-    return f"cier recommend {suggested_job(finished.results).run_id[:8]} --user USER"
+    return f"cier recommend {suggested_job(finished.results).run_id[:SHORT_ID]} --user USER"
 
 
 def _print_report(

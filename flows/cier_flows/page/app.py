@@ -18,6 +18,7 @@ from cier.querying.answer import Answer
 from cier.querying.choice import suggested_job
 from cier.report.results import Result
 from cier_flows.addresses import PAGE_KEY
+from cier_flows.listing import SHORT_ID
 from cier_flows.page import sources
 
 _VIEWS = ("Recommendations", "Side by side", "Test predictions")
@@ -49,7 +50,7 @@ def _show_run() -> None:
     usual = list(jobs).index(suggested_job(list(jobs.values())).model)
     job = jobs[st.sidebar.selectbox("Model", jobs, usual)]
     st.sidebar.text(
-        f"Job {job.run_id[:8]}, "
+        f"Job {job.run_id[:SHORT_ID]}, "
         + ("trained on all rows" if job.is_final else f"split {job.split}")
     )
     model = sources.predictor(job.run_id)

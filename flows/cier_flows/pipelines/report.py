@@ -14,8 +14,9 @@ from cier.errors import UserError
 from cier.jobs.judging import MEMO, judge_and_score
 from cier.jobs.orders import find_dataset
 from cier.metrics.further import checked_names
+from cier.protocol import protocol_of
 from cier.report.build import Report
-from cier.report.outside import adopt, named_files, protocol_of
+from cier.report.outside import adopt, named_files
 from cier.report.rescoring import with_metrics
 from cier.report.results import Result
 from cier.training.runtime import Runtime
@@ -82,7 +83,7 @@ def _score(result: Result) -> Result:
         figures = judge_and_score(
             result.folder / PREDICTIONS,
             result.folder,
-            protocol=protocol_of(result),
+            protocol=protocol_of(result.parameters),
             metrics=metrics,
             dataset=dataset,
             split=result.split,
