@@ -25,6 +25,9 @@ BENCHMARKS = {
     "als": "als",
     "history": "scale",
     "lists": "scale",
+    "interfaces": "interfaces",
+    "hours": "hours",
+    "whole": "whole_run",
 }
 _NEED_TRAINED_MODELS = {"inference", "ranking", "baselines", "judge", "querying"}
 
@@ -32,7 +35,12 @@ _NEED_TRAINED_MODELS = {"inference", "ranking", "baselines", "judge", "querying"
 def main():
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"default: {' '.join(BENCHMARKS)}")
+    add(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"of {' '.join(BENCHMARKS)}; default: all but whole",
+    )
     add("--dataset", dest="source", default=SAMPLE_NAME)
     add("--trained", type=Path, help="a CIER_HOME with every model trained on its split 1")
     add("--outputs", type=Path, help="predictions for the judge")
@@ -46,9 +54,13 @@ def main():
     add("--batches", type=int, default=4)
     add("--yelp-scales", type=int, nargs="+", default=[1, 10], help="10 needs 20 GB")
     options = parser.parse_args(namespace=Options())
-    names = options.names or list(_OF_CIER if options.shape else BENCHMARKS)
+    names = options.names or [
+        *(_OF_CIER if options.shape else (n for n in BENCHMARKS if n != "whole"))
+    ]
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark named {min(unknown)}")
+    if "whole" in names and not options.shape:
+        parser.error("whole needs --shape")
     [options.source] = name_sources([options.source]).values()
     options.dataset = load_dataset(options.source)
     options.runtime = Runtime(precision=options.precision).resolved()

@@ -1,6 +1,10 @@
 """A backbone of OpenLLaMA 7B's shape, with random weights and no network."""
 
+import json
+from functools import cache
+
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from cier import oracle
@@ -24,6 +28,19 @@ def write_backbone(folder, dataset, layers):
     sentences = [*dataset.records["explanation"].head(50_000), *[words] * 100]
     write_sentencepiece(folder, sentences, vocab_size=8000, hard_vocab_limit=False)
     LlamaConfig(num_hidden_layers=layers, **SHAPE).save_pretrained(folder)
+
+
+def write_weights(folder):
+    """In bf16, a file for each tensor, so that they are never all in memory."""
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(LlamaConfig.from_pretrained(folder))
+    torch.manual_seed(0)
+    drawn = cache(lambda shape: (0.02 * torch.randn(shape) + (len(shape) == 1)).bfloat16())
+    files = {name: f"{name}.safetensors" for name in model.state_dict()}
+    for name, weight in model.state_dict().items():
+        save_file({name: drawn(weight.shape)}, folder / files[name])
+    index = {"metadata": {}, "weight_map": files}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
 def use_random_weights(device):

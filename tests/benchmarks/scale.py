@@ -20,15 +20,18 @@ from tests.benchmarks.timing import timed
 USERS, ITEMS, RECORDS, _ = DATASETS["Yelp"]
 
 
-def many_rows(options, items=ITEMS):
-    """Every item has a row, a few have many, and every sentence is distinct."""
+def many_rows(options, items=ITEMS, users=USERS, records=RECORDS):
+    """Every item has a row, and a few have many. A sentence is halves of two, so few repeat."""
     random = np.random.default_rng(0)
-    rows = options.dataset.records.sample(RECORDS, with_replacement=True, seed=0)
-    chosen = np.concatenate([np.arange(items), items * random.random(RECORDS - items) ** 3])
-    return rows.with_columns(
-        user=pl.Series(USERS * random.random(RECORDS) ** 2).cast(int).cast(str),
+    rows = options.dataset.records.sample(records, with_replacement=True, seed=0)
+    chosen = np.concatenate([np.arange(items), items * random.random(records - items) ** 3])
+    words = pl.col("explanation").str.split(" ")
+    half = words.list.len() // 2
+    halves = words.list.head(half), words.list.slice(half).shuffle(seed=0)
+    return rows.drop("text", strict=False).with_columns(
+        user=pl.Series(users * random.random(records) ** 2).cast(int).cast(str),
         item=pl.Series(chosen).cast(int).cast(str),
-        explanation=pl.format("{} {}", "explanation", pl.int_range(pl.len())),
+        explanation=pl.concat_list(halves).list.join(" "),
     )
 
 
