@@ -1,10 +1,15 @@
 """Finding a trained model by whatever `cier explain` and `cier recommend` take."""
 
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cier.display import say
 from cier.errors import UserError
+from cier.processes.collector import collect_seldom
 
 if TYPE_CHECKING:
     from cier.querying.predictor import Predictor
@@ -20,13 +25,30 @@ def open_model(
     from cier.querying.predictor import load
 
     if not (run and _is_model_folder(run)):
-        from cier_flows.tracking.store import Tracker
-
-        return load(model_folder(find_job(Tracker(), run, model)[0]), dataset)
+        return load(_logged_model(run, model), dataset)
     predictor = load(run, dataset)
     if model and model.lower() != predictor.name:
         raise UserError(f"{run} holds {predictor.name}, not {model}. Leave out --model.")
     return predictor
+
+
+def find_while_importing(run: str | None, model: str | None) -> tuple[str | None, str | None]:
+    """`open_model`'s arguments, with a run replaced by its model's folder.
+
+    For a command: another process imports MLflow and asks it, while this one imports PyTorch.
+    """
+    if "torch" in sys.modules or (run and _is_model_folder(run)):
+        return run, model
+    with ProcessPoolExecutor(1, get_context("spawn"), collect_seldom) as process:
+        folder = process.submit(_logged_model, run, model)
+        import_module("cier.querying.predictor")
+        return str(folder.result()), None
+
+
+def _logged_model(run: str | None, model: str | None) -> Path:
+    from cier_flows.tracking.store import Tracker
+
+    return model_folder(find_job(Tracker(), run, model)[0])
 
 
 def find_job(

@@ -24,11 +24,11 @@ def interfaces(options):
             "benchmark data --models biases --splits 1",
             "report",
             "runs",
-            f"explain --user={user} --item={item}",
-            f"recommend --user={user}",
-            "recommend --ratings ratings.csv",
-            "recommend --users users.csv --out lists.csv",
-            "retrain --name shop",
+            f"explain --model biases --user={user} --item={item}",
+            f"recommend --model biases --user={user}",
+            "recommend --model biases --ratings ratings.csv",
+            "recommend --model biases --users users.csv --out lists.csv",
+            "retrain --model biases --name shop",
             "clean",
         ):
             print(f"  cier {words}: {command(*words.split(), cwd=folder)[1]:.1f} s", flush=True)

@@ -13,7 +13,7 @@ from cier.errors import UserError
 from cier.querying.answer import DEFAULT_TOP, Answer
 from cier.ranking import RankedBy
 from cier_flows.cli.options import AnyCase, Count, Json, option
-from cier_flows.querying import open_model
+from cier_flows.querying import find_while_importing, open_model
 
 if TYPE_CHECKING:
     from cier.querying.predictor import Predictor
@@ -44,7 +44,7 @@ class _Query:
         from cier.querying.newcomers import read_ratings
 
         given = self.ratings and read_ratings(self.ratings, user)  # before the slow loading
-        predictor = open_model(run, self.model, dataset)
+        predictor = open_model(*find_while_importing(run, self.model), dataset)
         return predictor if given is None else predictor.with_ratings(given)
 
     def deliver(self, answers: Sequence[Answer], content: object, table: Any) -> None:
