@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from cier.metrics.metric import Metric
 from cier.metrics.text import Column
@@ -51,12 +52,16 @@ def load_encoder(name: str, device: str) -> SentenceEncoder:
 def sentence_vectors(table: pl.DataFrame, encoder: SentenceEncoder) -> pl.Series:
     """Each row's two vectors as bytes. Of many rows, only a sample has them, the same for all."""
     sample = np.sort(np.random.RandomState(0).permutation(len(table))[:MOST_ROWS])
-    texts, numbers = np.unique(
-        table[sample].select("explanation", "reference").to_numpy(), return_inverse=True
-    )
-    vectors = encoder(texts.tolist()).half().numpy()[numbers.reshape(-1, 2)]
+    sides = (tuple(table[sample, column]) for column in ("explanation", "reference"))
+    vectors = np.stack([_encoded(texts, encoder) for texts in sides], axis=1)
     packed = dict(zip(sample.tolist(), (row.tobytes() for row in vectors), strict=True))
     return pl.Series(VECTORS, [packed.get(row) for row in range(len(table))], pl.Binary)
+
+
+@lru_cache(maxsize=2)  # a split's jobs have the same references
+def _encoded(texts: tuple[str, ...], encoder: SentenceEncoder) -> NDArray[np.float16]:
+    distinct, numbers = np.unique(np.array(texts, dtype=object), return_inverse=True)
+    return encoder(distinct.tolist()).half().numpy()[numbers]
 
 
 def _pairs_sharing(ids: pl.Series) -> tuple[Column, ...]:

@@ -5,10 +5,12 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,7 +40,7 @@ class KnownIds:
 
     def pairs(self, user_ids: Iterable[str], item_ids: Iterable[str]) -> Pairs:
         def indices(known: dict[str, int], ids: Iterable[str]) -> Tensor:
-            return torch.tensor([known.get(each, UNSEEN) for each in ids], dtype=torch.long)
+            return torch.from_numpy(np.fromiter(map(known.get, ids, repeat(UNSEEN)), np.int64))
 
         return Pairs(indices(self.users, user_ids), indices(self.items, item_ids))
 
