@@ -37,6 +37,7 @@ WITHIN = {
     for column, shows in {"item": "personal", "user": "of the item"}.items()
 }
 
+SAME_ITEM, SAME_USER = WITHIN.values()  # the catalogue lists only what has a name
 VECTORS = "match_vectors"
 MOST_ROWS = 5_000
 _TIE = 1e-4
