@@ -1,5 +1,7 @@
 """What a device can do, and moving tensors and models to it."""
 
+import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 import psutil
 import torch
 from torch import Tensor, nn
+
+_M_MMAP_MAX, _USUAL_MMAP_MAX = -4, 65_536  # glibc's
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -40,6 +44,26 @@ def free_memory(device: torch.device) -> int:
     free, total = torch.cuda.mem_get_info()
     allowed = int(total * torch.cuda.get_per_process_memory_fraction())
     return min(free + torch.cuda.memory_reserved(), allowed) - torch.cuda.memory_allocated()
+
+
+def trim_heap() -> None:
+    """Give the system the gaps that freed tensors have left in the host's memory."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def without_heap_gaps() -> Iterator[None]:
+    """Each large tensor gets pages of its own, and returns them when it is freed.
+
+    A stage's process otherwise reuses its heap, which is quicker but can double a step's memory.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    trim_heap()
+    mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+    try:
+        yield
+    finally:
+        mallopt(_M_MMAP_MAX, int(os.environ.get("MALLOC_MMAP_MAX_", _USUAL_MMAP_MAX)))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The program that a `Worker` starts: one rank, which runs stage after stage."""
 
-import ctypes
 import gc
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from cier.devices import trim_heap
 from cier.errors import UserError
 from cier.files import explaining_full_disk
 from cier.metrics.cost import PEAK_GPU_MEMORY, PEAK_MEMORY
@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_TRIMS = 30
 
 def _give_back_memory() -> None:
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()
     torch.cuda.empty_cache()
 
 
@@ -45,7 +45,7 @@ class _PeakMemory:
         self._resident = max(self._resident, self._process.memory_info().rss)
         # Batches of ever new sizes leave gaps, which in time would double the peak.
         if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
-            ctypes.CDLL(None).malloc_trim(0)
+            trim_heap()
             self._trimmed_at = time.monotonic()
 
     def measures(self) -> dict[str, float]:

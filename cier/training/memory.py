@@ -6,7 +6,7 @@ unlike accumulation, this leaves the result exactly as it is, whatever memory a 
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from cier.backbone.language_model import LanguageModel
-from cier.devices import free_memory
+from cier.devices import free_memory, without_heap_gaps
 from cier.models.base import Examples, Trainable, joint_loss
 from cier.training import ranks
 from cier.training.runtime import Runtime
@@ -60,7 +60,8 @@ def fitted_to_memory(
     checkpointing = _Checkpointing(backbone)
     longest = _longest_batches(model, training)
     rows = math.ceil(model.config.batch_size / ranks.count() / runtime.accumulation_steps)
-    with backbone.register_forward_pre_hook(checkpointing, with_kwargs=True):
+    with ExitStack() as stack:
+        stack.enter_context(backbone.register_forward_pre_hook(checkpointing, with_kwargs=True))
         with torch.random.fork_rng([device] * (device.type == "cuda")):
             needed = _activation_bytes(model.train(), longest(_MEASURED_ROWS))
             trained = sum(each.nbytes for each in model.parameters() if each.requires_grad)
@@ -73,6 +74,8 @@ def fitted_to_memory(
             # ZeRO expects every rank, at every step, to run the layers in one order.
             share = float(min(ranks.gathered(share)) >= 1)
             checkpointing.kept_tokens = math.inf if share else 0
+        if share < 1 and device.type == "cpu":
+            stack.enter_context(without_heap_gaps())
         yield {"recomputed_share": 1 - share} if share < 1 else {}
 
 

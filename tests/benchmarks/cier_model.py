@@ -1,6 +1,5 @@
 """CIER against the plain version: the same weights, batches, precision and attention kernel."""
 
-import ctypes
 import gc
 import re
 from functools import partial
@@ -11,6 +10,7 @@ import torch
 
 from cier.backbone.attention import attention_kernel
 from cier.decoding import greedy_decode
+from cier.devices import trim_heap
 from cier.inference import rate
 from cier.models.base import Dimensions, Pairs, joint_loss
 from cier.models.cier import Cier, CierConfig
@@ -69,7 +69,7 @@ def training(options):
 
 def _forget_peak():
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()
     Path("/proc/self/clear_refs").write_text("5")
     if torch.cuda.is_available():
         torch.cuda.empty_cache()

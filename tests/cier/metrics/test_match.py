@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from cier.data.predictions import Predictions
 from cier.metrics import match
+from cier.metrics.catalogue import PREDICTION_METRICS
 from cier.metrics.history import band_name, by_history
 from cier.protocol import MATCH_ENCODER
 from cier.scoring import Scorer, score, with_vectors
@@ -84,3 +85,7 @@ def test_rows_are_banded_by_their_users_training_rows():
         ("11 to 30", 1, 4),
         ("31 or more", 1, 0),
     ]
+
+
+def test_results_and_reports_know_each_kind_of_match():
+    assert set(KEYS) <= set(PREDICTION_METRICS)
