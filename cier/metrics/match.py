@@ -62,7 +62,8 @@ def sentence_vectors(table: pl.DataFrame, encoder: SentenceEncoder) -> pl.Series
 @lru_cache(maxsize=2)  # a split's jobs have the same references
 def _encoded(texts: tuple[str, ...], encoder: SentenceEncoder) -> NDArray[np.float16]:
     distinct, numbers = np.unique(np.array(texts, dtype=object), return_inverse=True)
-    return np.take(encoder(distinct.tolist()).half().numpy(), numbers, axis=0)
+    vectors: NDArray[np.float16] = encoder(distinct.tolist()).half().numpy()[numbers]
+    return vectors
 
 
 def _pairs_sharing(ids: pl.Series) -> tuple[Column, ...]:
