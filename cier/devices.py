@@ -1,6 +1,7 @@
 """What a device can do, and moving tensors and models to it."""
 
 import ctypes
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +50,13 @@ def free_memory(device: torch.device) -> int:
 def trim_heap() -> None:
     """Give the system the gaps that freed tensors have left in the host's memory."""
     ctypes.CDLL(None).malloc_trim(0)
+
+
+def give_back_memory() -> None:
+    """All that this process no longer uses, on the host and on a GPU."""
+    gc.collect()
+    trim_heap()
+    torch.cuda.empty_cache()
 
 
 @contextmanager

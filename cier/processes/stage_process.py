@@ -1,6 +1,5 @@
 """The program that a `Worker` starts: one rank, which runs stage after stage."""
 
-import gc
 import sys
 import time
 import traceback
@@ -11,7 +10,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from cier.devices import trim_heap
+from cier.devices import give_back_memory, trim_heap
 from cier.errors import UserError
 from cier.files import explaining_full_disk
 from cier.metrics.cost import PEAK_GPU_MEMORY, PEAK_MEMORY
@@ -25,17 +24,11 @@ from cier.training.runtime import Runtime
 _SECONDS_BETWEEN_TRIMS = 30
 
 
-def _give_back_memory() -> None:
-    gc.collect()
-    trim_heap()
-    torch.cuda.empty_cache()
-
-
 class _PeakMemory:
     """The peak since this was made. Freed memory is kept, so reading at each report finds it."""
 
     def __init__(self) -> None:
-        _give_back_memory()  # the last job's backbone goes before the next one's comes
+        give_back_memory()  # the last job's backbone goes before the next one's comes
         self._trimmed_at = time.monotonic()
         if torch.cuda.is_initialized():
             torch.cuda.reset_peak_memory_stats()
@@ -102,7 +95,7 @@ def _serve(connection: Connection, runtime: Runtime, rendezvous: Path, rank: int
         if stage != "train":
             # The backbone makes room for the judges, and they for the next backbone.
             current = job = None
-            _give_back_memory()
+            give_back_memory()
         connection.send(reply)
 
 

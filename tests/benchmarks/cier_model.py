@@ -1,6 +1,5 @@
 """CIER against the plain version: the same weights, batches, precision and attention kernel."""
 
-import gc
 import re
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 
 from cier.backbone.attention import attention_kernel
 from cier.decoding import greedy_decode
-from cier.devices import trim_heap
+from cier.devices import give_back_memory
 from cier.inference import rate
 from cier.models.base import Dimensions, Pairs, joint_loss
 from cier.models.cier import Cier, CierConfig
@@ -68,11 +67,9 @@ def training(options):
 
 
 def _forget_peak():
-    gc.collect()
-    trim_heap()
+    give_back_memory()
     Path("/proc/self/clear_refs").write_text("5")
     if torch.cuda.is_available():
-        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
 
