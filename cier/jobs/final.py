@@ -11,11 +11,11 @@ from cier.errors import UserError
 from cier.jobs.job import Job
 from cier.jobs.orders import Order, StoredData, find_dataset, store
 from cier.jobs.outcome import Stage
-from cier.models.base import ModelConfig, Trainable, TrainingConfig
+from cier.models import label_of
+from cier.models.base import ModelConfig, TrainingConfig
 from cier.protocol import protocol_of
 from cier.settings.presets import deepspeed_settings
 from cier.training.runtime import Runtime
-from cier.training.saved import TrainedModel
 
 # The loop needs some rows to report a loss on. They are trained on too, and choose nothing.
 _WATCHED_ROWS = 32
@@ -28,13 +28,12 @@ class FinalJob(Job):
         return ("train",)
 
 
-def check_repeatable(trained: TrainedModel) -> None:
+def check_repeatable(model: str, config: ModelConfig) -> None:
     """Refuses a training that took more from the validation rows than one number of epochs."""
-    model = trained.model
-    if isinstance(model, Trainable) and (model.stages > 1 or model.config.setback_decay < 1):
+    if isinstance(config, TrainingConfig) and (config.stages > 1 or config.setback_decay < 1):
         raise UserError(
-            f"{trained.label} changes its stage or its learning rate by the validation rows, and a "
-            "final model has none. Use `cier name` on the benchmark's own model."
+            f"{label_of(model)} changes its stage or its learning rate by the validation rows, and "
+            "a final model has none. Use `cier name` on the benchmark's own model."
         )
 
 

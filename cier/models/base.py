@@ -61,6 +61,11 @@ class TrainingConfig(ModelConfig):
     # Multiplies the learning rates after each epoch that does not improve the validation loss.
     setback_decay: Shrinkage = 1.0
 
+    @property
+    def stages(self) -> int:
+        """Each stage is a whole run of the loop, with a fresh optimizer."""
+        return 1
+
     def epochs_for(self, steps_per_epoch: int) -> int:
         wanted = math.ceil(self.min_steps / steps_per_epoch)
         return max(self.epochs, min(wanted, _MOST_STRETCH * self.epochs))
@@ -219,11 +224,6 @@ class Trainable(Recommender, ABC):
         ("paper", "small"), TrainingConfig()
     ) | {"smoke": TrainingConfig(epochs=2)}
     config: TrainingConfig
-
-    @property
-    def stages(self) -> int:
-        """Each stage is a whole run of the loop, with a fresh optimizer."""
-        return 1
 
     def begin_stage(self, stage: int) -> None:
         """Choose the weights that train in this stage, counted from 1."""

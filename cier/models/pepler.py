@@ -36,6 +36,10 @@ class PeplerConfig(BaselineConfig):
     start_at_mean: bool = False  # for the dot product; it would stall the deep perceptron
     adam_epsilon: PositiveFloat = 1e-6
 
+    @property
+    def stages(self) -> int:
+        return 2 if self.variant == "prompt" else 1
+
 
 class Pepler(WritingBaseline):
     presets: ClassVar[dict[str, ModelConfig]] = {
@@ -94,13 +98,9 @@ class Pepler(WritingBaseline):
             facts["vocabulary"] = torch.arange(len(cls.tokenizer(config, dimensions)))
         return facts
 
-    @property
-    def stages(self) -> int:
-        return 2 if self.config.variant == "prompt" else 1
-
     def begin_stage(self, stage: int) -> None:
         """The layers wait for the last stage; the IDs and the word table train in both."""
-        self.language_model.requires_grad_(stage == self.stages)
+        self.language_model.requires_grad_(stage == self.config.stages)
         self.language_model.model.get_input_embeddings().requires_grad_(True)
 
     def forward(self, batch: Tensors) -> dict[str, Loss]:

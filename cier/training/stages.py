@@ -58,7 +58,7 @@ def fit_stages(
             step = course.epochs_before * steps_per_epoch + position.step
             checkpoints.save(step, _snapshot(model, engine, course, position))
 
-    for stage in range(1, model.stages + 1):
+    for stage in range(1, model.config.stages + 1):
         model.begin_stage(stage)
         if stage < course.stage:
             continue

@@ -8,7 +8,7 @@ from cier.report.results import Result
 from cier.settings.overrides import overridden
 from cier.settings.preflight import refusals
 from cier.training.runtime import Runtime
-from cier.training.saved import TrainedModel, saved_settings
+from cier.training.saved import saved_settings
 from cier_flows.commands import command_line
 from cier_flows.home import home
 from cier_flows.messages import announce, for_the_form
@@ -40,7 +40,7 @@ def retrain(run: str = "", model: str = "", name: str = "") -> Result:
     address, config = saved_settings(model_folder(job))
     if refused := refusals({address: config}, runtime):
         raise UserError(refused[address])
-    check_repeatable(TrainedModel.open(model_folder(job), runtime))
+    check_repeatable(address, config)
     epochs = int(chosen.figures.get("best_epoch", 0))
     order = final_order(address, config, parameters, epochs, runtime, home("datasets"))
     command = command_line("retrain", [job.id], name=name)

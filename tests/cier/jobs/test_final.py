@@ -1,15 +1,14 @@
 import pytest
 
-from cier.data.sample import synthetic_sample
 from cier.errors import UserError
 from cier.jobs.final import check_repeatable
-from cier.models import model_class
-from tests.support import make_job
+from cier.settings.plan import make_plan
 
 
-def test_a_training_that_validation_rows_steer_cannot_be_made_final(tmp_path):
-    config = model_class("peter").presets["smoke"].model_copy(update={"setback_decay": 0.25})
-    job = make_job(tmp_path, synthetic_sample(records=30), config, model="peter")
-    job.train()
-    with pytest.raises(UserError, match="peter changes its stage or its learning rate"):
-        check_repeatable(job.trained())
+@pytest.mark.parametrize(("model", "preset"), [("peter", "paper"), ("pepler-prompt", "small")])
+def test_only_a_training_that_validation_rows_steer_cannot_be_made_final(model, preset):
+    configs = make_plan([model, "cier", "pepler"], preset, 0, {}).configs
+    with pytest.raises(UserError, match=f"{model} changes its stage or its learning rate"):
+        check_repeatable(model, configs.pop(model))
+    for other in configs.items():
+        check_repeatable(*other)
