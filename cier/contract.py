@@ -88,11 +88,12 @@ class Contract:
 
     @property
     def checks(self) -> list[Callable[[], None]]:
+        is_writer = issubclass(model_class(self.name), Writer)
         return [
             self.learns_planted_data,
             self.reloads_in_a_new_process,
             self.answers_alike_at_any_batch_size,
-            *[self.steps_as_it_is_teacher_forced] * issubclass(model_class(self.name), Writer),
+            *([self.steps_as_it_is_teacher_forced] if is_writer else []),
             self.ignores_what_test_rows_hold,
             self.answers_for_unseen_ids,
         ]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from cier.backbone.language_model import keep_first_layers
-from cier.backbone.products import with_fast_products
+from cier.backbone.matmul import with_fast_matmul
 from cier.devices import send
 from cier.errors import UserError
 from cier.hub import loading
@@ -36,7 +36,7 @@ def load_encoder(name: str, revision: str | None, layers: int | None, masked: bo
         )
     if masked and report["missing_keys"]:
         raise UserError(f"'{name}' has no head for masked words. Choose a pretrained base model.")
-    return with_fast_products(model)
+    return with_fast_matmul(model)
 
 
 class PackedTexts:

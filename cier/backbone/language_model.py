@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cier.backbone.attention import IMPLEMENTATION, CachedRows, Pattern, attend_by_pattern
-from cier.backbone.products import with_fast_products
+from cier.backbone.matmul import with_fast_matmul
 from cier.errors import UserError
 from cier.hub import loading
 
@@ -45,7 +45,7 @@ def load_causal_model(
             f"'{name}' lacks weights that a causal language model needs, such as "
             f"{min(report['missing_keys'])}. Choose a Llama-style or GPT-2 model as the backbone."
         )
-    return with_fast_products(model)
+    return with_fast_matmul(model)
 
 
 class LanguageModel(nn.Module):

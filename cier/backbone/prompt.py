@@ -53,7 +53,7 @@ def opening(tokenizer: Any, text: str) -> list[int]:
     """The first tokens of a sequence, after BOS where the tokenizer has one."""
     starts_with_bos = tokenizer.encode("the")[0] == tokenizer.bos_token_id
     words = tokenizer.encode(text, add_special_tokens=False)
-    return [*[tokenizer.bos_token_id] * starts_with_bos, *words]
+    return [tokenizer.bos_token_id, *words] if starts_with_bos else list(words)
 
 
 def continuation(tokenizer: Any, text: str) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from cier.backbone.products import with_fast_products
+from cier.backbone.matmul import with_fast_matmul
 from cier.coherence.memo import judged_once
 from cier.devices import visiting
 from cier.hub import loading
@@ -52,31 +52,30 @@ class ToneReader:
         self.tokenizer = load_tokenizer(MODEL)
         with loading(MODEL):
             self.model = AutoModelForSeq2SeqLM.from_pretrained(MODEL, dtype=torch.float32)
-        with_fast_products(self.model).eval()
+        with_fast_matmul(self.model).eval()
         self.device = device
 
     def tones(
         self, texts: Sequence[str], listener: Listener = ignore, memo: Path | None = None
     ) -> NDArray[np.float64]:
         """From -1 to 1: the chance of the answer "positive" minus that of "negative"."""
-        with visiting(self.model, self.device):
-            return judged_once(partial(self._read, listener), texts, memo)
+        return judged_once(partial(self._read, listener), texts, memo)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _read(self, listener: Listener, texts: list[str]) -> NDArray[np.float64]:
         # Other programs write <unk> for a rare word.
         plain = cut_texts(self.tokenizer, [t.replace("<unk>", "") for t in texts], _MOST_TOKENS)
         questions = list(map(_QUESTION.format, plain))
         answers = [self.tokenizer.encode(word)[0] for word in _TONES]
         tones = np.empty(len(texts))
-        for numbers, inputs in unpadded_batches(
-            self.tokenizer, questions, 512, "calibrated judge", listener
-        ):
-            inputs = inputs.to(self.device)
-            start = torch.full_like(inputs[:, :1], self.model.config.decoder_start_token_id)
-            logits = self.model(input_ids=inputs, decoder_input_ids=start, use_cache=False).logits
-            chances = logits[:, 0, answers].double().softmax(dim=-1).cpu().numpy()
-            tones[numbers] = chances @ list(_TONES.values())
+        batches = unpadded_batches(self.tokenizer, questions, 512, "calibrated judge", listener)
+        with visiting(self.model, self.device):
+            for numbers, inputs in batches:
+                inputs = inputs.to(self.device)
+                start = torch.full_like(inputs[:, :1], self.model.config.decoder_start_token_id)
+                output = self.model(input_ids=inputs, decoder_input_ids=start, use_cache=False)
+                chances = output.logits[:, 0, answers].double().softmax(dim=-1).cpu().numpy()
+                tones[numbers] = chances @ list(_TONES.values())
         return tones
 
 

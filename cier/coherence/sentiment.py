@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cier.backbone.products import with_fast_products
+from cier.backbone.matmul import with_fast_matmul
 from cier.coherence import DEFAULT_JUDGE
 from cier.coherence.memo import judged_once
 from cier.devices import visiting
@@ -34,23 +34,24 @@ class SentimentJudge:
                 f"'{name}' cannot be the judge: it must classify text into 1 to 5 stars, as "
                 f"{DEFAULT_JUDGE} does."
             )
-        with_fast_products(self.model).eval()
+        with_fast_matmul(self.model).eval()
         self.device = device
 
     def probabilities(
         self, texts: Sequence[str], listener: Listener = ignore, memo: Path | None = None
     ) -> NDArray[np.float64]:
         """[texts, 5], for 1 to 5 stars. Each distinct text is judged once."""
-        with visiting(self.model, self.device):
-            return judged_once(partial(self._judge, listener), texts, memo)
+        return judged_once(partial(self._judge, listener), texts, memo)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _judge(self, listener: Listener, texts: list[str]) -> NDArray[np.float64]:
         limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
         probabilities = np.empty((len(texts), 5))
-        for numbers, inputs in unpadded_batches(self.tokenizer, texts, limit, "judge", listener):
-            logits = self.model(input_ids=inputs.to(self.device)).logits
-            probabilities[numbers] = logits.double().softmax(dim=-1).cpu().numpy()
+        batches = unpadded_batches(self.tokenizer, texts, limit, "judge", listener)
+        with visiting(self.model, self.device):
+            for numbers, inputs in batches:
+                logits = self.model(input_ids=inputs.to(self.device)).logits
+                probabilities[numbers] = logits.double().softmax(dim=-1).cpu().numpy()
         return probabilities
 
 

@@ -42,11 +42,10 @@ def _dataset_folder(source: str) -> Path:
         raise UserError(f"The dataset {path} does not exist. Give the path of a dataset's folder.")
     if not _is_dataset(path):
         inside = ", ".join(find_datasets(path))
+        hint = f" It contains these datasets: {inside}" if inside else ""
         raise UserError(
             f"{path} is not a dataset. Give the folder that holds {REVIEWS} and the split folders "
-            f"1, 2, ..., or make one from a file of reviews with `cier prepare`."
-            + f" It contains these datasets: {inside}"
-            * bool(inside)
+            f"1, 2, ..., or make one from a file of reviews with `cier prepare`.{hint}"
         )
     return path
 

@@ -25,12 +25,12 @@ MEMO = "cache/verdicts"  # in CIER_HOME
 
 def judges_of(protocol: Protocol, metrics: Sequence[str] = ()) -> list[str]:
     """Every pretrained model that scoring loads. `metrics` are those asked for besides."""
-    return [
-        protocol.judge,
-        protocol.match_encoder,
-        *[calibrated.MODEL] * protocol.calibrated_judge,
-        *[bertscore.MODEL] * (bertscore.BERTSCORE.key in metrics),
-    ]
+    judges = [protocol.judge, protocol.match_encoder]
+    if protocol.calibrated_judge:
+        judges.append(calibrated.MODEL)
+    if bertscore.BERTSCORE.key in metrics:
+        judges.append(bertscore.MODEL)
+    return judges
 
 
 def judge_and_score(

@@ -129,7 +129,7 @@ def job_order(
     """A grid gives its own `config`, the settings that it `tuned`, and the metric that chooses."""
     config = config or plan.configs[model]
     job = replace(planned_job(plan, data.path, split, model), config=config, scored_part=part)
-    title = label_of(model) + " (tuned)" * bool(tuned)
+    title = f"{label_of(model)} (tuned)" if tuned else label_of(model)
     if part != "test":
         title = " ".join([label_of(model), *(f"{key}={getattr(config, key)}" for key in tuned)])
     role = {"tuned": " ".join(tuned), "tuned.by": tuned_by}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cier.backbone.language_model import keep_first_layers
-from cier.backbone.products import with_fast_products
+from cier.backbone.matmul import with_fast_matmul
 from cier.devices import visiting
 from cier.hub import loading
 from cier.pretrained import load_tokenizer, unpadded_batches
@@ -30,7 +30,7 @@ class SentenceEncoder:
             self.model = AutoModel.from_pretrained(
                 name, config=config, dtype=torch.float32, trust_remote_code=False
             )
-        with_fast_products(self.model).eval()
+        with_fast_matmul(self.model).eval()
         self._device = device
 
     @torch.no_grad()

@@ -53,7 +53,7 @@ def _load() -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
     from cier.backbone.language_model import keep_first_layers
-    from cier.backbone.products import with_fast_products
+    from cier.backbone.matmul import with_fast_matmul
 
     with loading(MODEL):
         # The library asks for this space in a way that transformers 5 ignores.
@@ -61,4 +61,4 @@ def _load() -> tuple[Any, Any]:
             MODEL, add_prefix_space=True, split_special_tokens=True
         )
         model = AutoModel.from_pretrained(MODEL, config=keep_first_layers(MODEL, _LAYERS))
-    return with_fast_products(model).eval(), tokenizer
+    return with_fast_matmul(model).eval(), tokenizer

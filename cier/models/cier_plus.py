@@ -127,9 +127,8 @@ class CierPlus(WritingFromRating):
         gains = pad((self._gains(pairs) * named)[:, features], (0, 1))
         best, places = gains.max(dim=1)
         tokens = pad(features, (0, 1))[places].tolist()
-        return None, self.texts(
-            [[token] * (gain > 0) for token, gain in zip(tokens, best.tolist(), strict=True)]
-        )
+        chosen = zip(tokens, best.tolist(), strict=True)
+        return None, self.texts([[token] if gain > 0 else [] for token, gain in chosen])
 
     def _gains(self, pairs: Pairs) -> Tensor:
         """[pairs, vocabulary]. A row with a thin history gets gains as large as any other's."""

@@ -51,10 +51,12 @@ class Prepared:
         fates = {"read": summary.rows, "kept": summary.sizes["records"]} | {
             f"dropped: {reason}": count for reason, count in summary.dropped.items()
         }
-        copies = (
-            f"{summary.copies:,} records are copies of a review of another item. Each stays in "
-            "the same part as its original."
-        )
+        of_splits = ["Unseen: held out, and without a training row."]
+        if summary.copies:
+            of_splits.append(
+                f"{summary.copies:,} records are copies of a review of another item. Each stays in "
+                "the same part as its original."
+            )
         tables = [
             Table(
                 f"Table 1. Data: {self.dataset.name}",
@@ -71,7 +73,7 @@ class Prepared:
                 "Splits by time" if summary.options["split"] == "time" else "Random splits",
                 ["Split", *map(str.capitalize, PARTS), "Unseen users", "Unseen items"],
                 list(map(_split_row, summary.splits)),
-                ["Unseen: held out, and without a training row.", *[copies] * bool(summary.copies)],
+                of_splits,
             ),
         ]
         if summary.cores:

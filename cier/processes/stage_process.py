@@ -28,7 +28,6 @@ class _PeakMemory:
     """The peak since this was made. Freed memory is kept, so reading at each report finds it."""
 
     def __init__(self) -> None:
-        give_back_memory()  # the last job's backbone goes before the next one's comes
         self._trimmed_at = time.monotonic()
         if torch.cuda.is_initialized():
             torch.cuda.reset_peak_memory_stats()
@@ -79,6 +78,9 @@ def _serve(connection: Connection, runtime: Runtime, rendezvous: Path, rank: int
     while True:
         job, stage, gpu = connection.recv()
         if job != current:
+            if current is not None:  # its backbone goes before the next one's comes
+                current = None
+                give_back_memory()
             current = job
             memory = _PeakMemory()
         try:

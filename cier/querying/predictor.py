@@ -234,9 +234,10 @@ class Predictor:
                 )
             elif given not in known:
                 alike = self._by_loose_spelling.get((kind, _loosely(given)))
+                hint = f" Did you mean '{alike}'?" if alike else ""
                 notes.append(
                     f"The {kind} '{given}' is unknown to this model, so the answer is for an "
-                    f"average {kind}." + f" Did you mean '{alike}'?" * bool(alike)
+                    f"average {kind}.{hint}"
                 )
         return " ".join(notes) or None
 

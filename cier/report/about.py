@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cier.metrics.catalogue import METRICS
-from cier.report.results import Study
+from cier.report.studies import Study
 from cier.report.table import Table
 
 _COUNTS = {"Training rows": "training_rows", "Test rows": "test_rows"}

@@ -23,8 +23,9 @@ from cier.report.layouts import layouts
 from cier.report.notes import SMOKE_NOTE
 from cier.report.paper_tables import paper_tables, summary_table
 from cier.report.render import markdown
-from cier.report.results import Result, Study, studies, with_latest_metrics
+from cier.report.results import Result
 from cier.report.sentiment_tables import sentiment_studies, sentiment_tables
+from cier.report.studies import Study, studies, with_latest_metrics
 from cier.report.table import Table
 
 PAGE = "report.html"
@@ -135,7 +136,7 @@ def _section(study: Study, with_plots: bool) -> Section:
 
 def _noted(tables: Iterable[Table], study: Study) -> list[Table]:
     """Each table says it, since one may be copied alone."""
-    notes = [SMOKE_NOTE] * study.is_smoke
+    notes = [SMOKE_NOTE] if study.is_smoke else []
     return [t if t.name == "1-data" else replace(t, notes=[*t.notes, *notes]) for t in tables]
 
 

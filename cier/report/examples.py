@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from cier.data.dataset import read_titles
-from cier.report.results import Study
+from cier.report.studies import Study
 from cier.report.table import Cell, Table, number, shown_output
 
 _EXAMPLES = 10

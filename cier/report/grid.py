@@ -57,5 +57,5 @@ def grid_tables(candidates: Sequence[Result]) -> Iterator[Table]:
         ]
         header = [*keys.split(), *(METRICS[key].label for key in shown)]
         note = f"Validation rows, best {metric} first. Only the first was run on the test rows."
-        notes = [note, *[SMOKE_NOTE] * (own[0].parameters["preset"] == "smoke")]
+        notes = [note, SMOKE_NOTE] if own[0].parameters["preset"] == "smoke" else [note]
         yield Table(title, header, rows, notes, "grid")

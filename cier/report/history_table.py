@@ -8,7 +8,7 @@ from cier.metrics.chance import LIFT
 from cier.metrics.history import BY_HISTORY, FEWEST, ROWS, band_name
 from cier.metrics.match import MATCH
 from cier.metrics.rating import RMSE
-from cier.report.results import Study
+from cier.report.studies import Study
 from cier.report.table import Cell, Table, number
 
 HISTORY = "9-history"

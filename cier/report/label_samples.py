@@ -8,7 +8,8 @@ from cier.coherence.human import export_sheets
 from cier.coherence.labels import sampled_rows
 from cier.coherence.rule import COHERENCE
 from cier.errors import UserError
-from cier.report.results import Result, studies
+from cier.report.results import Result
+from cier.report.studies import studies
 
 
 def label_samples(results: Iterable[Result], rows: int) -> Iterator[tuple[Result, list[int]]]:

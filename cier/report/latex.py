@@ -83,8 +83,9 @@ def _subject(part: Part) -> str:
 def _float(group: Sequence[Part], label: str) -> list[str]:
     names = [part.study.partition(", preset")[0] for part in group]
     names = names if len(set(names)) == len(names) else [part.study for part in group]
-    subject = _subject(group[0])
-    caption = f"{subject}{'' if subject.endswith('?') else ':'} " * bool(subject) + ", ".join(names)
+    caption = ", ".join(names)
+    if subject := _subject(group[0]):
+        caption = f"{subject} {caption}" if subject.endswith("?") else f"{subject}: {caption}"
     tables, notes = [part.table for part in group], escape_latex(_notes(group, names))
     columns, body = (_side_by_side if _fits_side_by_side(group) else _stacked)(tables, names)
     return [

@@ -7,7 +7,7 @@ from cier.coherence.labels import BY_LLM, LLM
 from cier.metrics.metric import Metric, Subject
 from cier.metrics.rating import RMSE
 from cier.models import FLOORS, ablations
-from cier.report.results import Entry, Study
+from cier.report.studies import Entry, Study
 
 KNOWLEDGE = "Knowledge of the rows"
 _SCHEDULES = ("cier-two-stage", "cier-vanilla")

@@ -6,7 +6,7 @@ from cier.coherence.rule import CHANCE
 from cier.metrics.text import COMMONEST
 from cier.models import FLOORS
 from cier.report.layouts import KNOWLEDGE, Layout
-from cier.report.results import Study, describe_seeds, describe_splits
+from cier.report.studies import Study, describe_seeds, describe_splits
 
 SMOKE_NOTE = "The smoke preset only tries each stage: its figures mean nothing."
 PUBLISHED_NOTE = (
@@ -16,7 +16,7 @@ PUBLISHED_NOTE = (
 
 
 def rows_note(study: Study) -> str:
-    seeds = f", {describe_seeds(study.seeds)}" * (len(study.seeds) > 1)
+    seeds = f", {describe_seeds(study.seeds)}" if len(study.seeds) > 1 else ""
     has_spread = len(study.splits) > 1 or seeds
     return f"Test rows of {describe_splits(study.splits)}{seeds}" + (
         ": mean ± standard deviation." if has_spread else "."

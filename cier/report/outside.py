@@ -15,7 +15,8 @@ from cier.jobs.orders import find_dataset
 from cier.protocol import Protocol, protocol_of
 from cier.report.alignment import IDS, Mismatch, aligned, among
 from cier.report.outside_file import read_splits
-from cier.report.results import SCORING_CONDITIONS, Result, describe_splits
+from cier.report.results import SCORING_CONDITIONS, Result
+from cier.report.studies import describe_splits
 
 _TRUTH = (*IDS, "rating", "reference", "feature")
 _TEXTS = ("explanation", *FORCED_COLUMNS.values())

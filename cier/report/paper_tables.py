@@ -13,9 +13,9 @@ from cier.report.history_table import history_table
 from cier.report.layouts import Layout, layouts
 from cier.report.notes import PUBLISHED_NOTE, layout_notes, rows_note
 from cier.report.published import SIZES, Published, published_for
-from cier.report.results import Entry, Study, describe_seeds, describe_splits
 from cier.report.significance import Comparison, Tester
 from cier.report.significance_tables import Tested, significance_tables
+from cier.report.studies import Entry, Study, describe_seeds, describe_splits
 from cier.report.table import RANKS_NOTE, Cell, Table
 
 _SUMMARY = [METRICS[key] for key in ("rmse", "match", "fmr_lift", "coherence_bert", "steerability")]
@@ -47,7 +47,7 @@ def summary_table(study: Study) -> Table:
     metrics = [m for m in _SUMMARY if any(entry.values(m.key) for entry in study.entries)]
     rows = [
         [
-            study.name_of(entry) + " (floor)" * (entry.model in FLOORS),
+            study.name_of(entry) + (" (floor)" if entry.model in FLOORS else ""),
             *(_figure(entry, metric) for metric in metrics),
         ]
         for entry in study.entries
@@ -109,7 +109,8 @@ def _metrics_table(
     above_chance = {(each.entry, each.metric) for each in lifts if each.verdict == "better"}
 
     def figure(entry: Entry, metric: Metric) -> str | Cell:
-        signs = " *" * ((entry, metric) in above_chance) + " †" * ((entry, metric) in wins)
+        marked = {" *": above_chance, " †": wins}
+        signs = "".join(sign for sign, cells in marked.items() if (entry, metric) in cells)
         return _figure(entry, metric, ranks[metric].get(entry), signs)
 
     quoted, keys = dict(published.figures) if published else {}, [m.key for m in layout.metrics]
@@ -120,14 +121,15 @@ def _metrics_table(
         if theirs.keys() & keys:
             cells = [Cell(theirs[k], {"": float(theirs[k])}) if k in theirs else "" for k in keys]
             rows.append([f"{entry.model} (published)", *cells])
-    notes = [
-        rows_note(study)
-        + f" {RANKS_NOTE}" * any(ranks.values())
-        + " * Significantly above chance." * bool(lifts)
-        + " † Significantly better than the best other model." * bool(wins),
-        *[PUBLISHED_NOTE] * (len(rows) > len(layout.entries)),
-        *layout_notes(study, layout),
-    ]
+    legend = {
+        RANKS_NOTE: any(ranks.values()),
+        "* Significantly above chance.": lifts,
+        "† Significantly better than the best other model.": wins,
+    }
+    notes = [" ".join([rows_note(study), *(note for note, used in legend.items() if used)])]
+    if len(rows) > len(layout.entries):
+        notes.append(PUBLISHED_NOTE)
+    notes += layout_notes(study, layout)
     title = f"Table {layout.number}. {layout.subject}: {study.title}"
     header = ["Model", *(metric.label for metric in layout.metrics)]
     return Table(title, header, rows, notes, layout.name)

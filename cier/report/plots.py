@@ -14,7 +14,7 @@ from cier.coherence.rule import is_coherent
 from cier.metrics.cost import INFERENCE_RATE, TRAINING_SECONDS
 from cier.metrics.metric import Metric
 from cier.models import FLOORS, variant
-from cier.report.results import Entry
+from cier.report.studies import Entry
 
 _PANELS_ACROSS = 3
 _LOGARITHMIC = (TRAINING_SECONDS.key, INFERENCE_RATE.key)

@@ -5,8 +5,9 @@ from statistics import fmean, mode
 
 from cier.metrics.catalogue import METRICS, keys_of
 from cier.metrics.ranking import average_improvement
-from cier.report.results import Entry, Result, Study, title_of
+from cier.report.results import Result
 from cier.report.significance import resampled_spread, t_test
+from cier.report.studies import Entry, Study, title_of
 from cier.report.table import Cell, Table
 from cier.sentiment import BASELINE, POPULAR, ROWS, TRUE_RATINGS
 
@@ -80,10 +81,11 @@ def _table(
 ) -> Table:
     seeds = len(study.splits)
     notes = [
-        _PUBLISHED * bool(prefix) + note,
+        _PUBLISHED + note if prefix else note,
         _INTERVALS.format(seeds) if seeds > 1 else "One seed, so no intervals.",
     ]
-    title += ", as published (training rows as truth)" * bool(prefix)
+    if prefix:
+        title += ", as published (training rows as truth)"
     return Table(
         f"{title}: {study.title}", ["Model", *header], rows, notes, prefix.replace("_", "-") + name
     )

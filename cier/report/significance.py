@@ -17,7 +17,8 @@ from cier.metrics.catalogue import METRICS
 from cier.metrics.groups import without_each_group
 from cier.metrics.metric import Metric
 from cier.metrics.top_ten import LISTS, list_metrics
-from cier.report.results import Entry, Result
+from cier.report.results import Result
+from cier.report.studies import Entry
 from cier.scoring import Scorer
 
 LEVEL = 0.05

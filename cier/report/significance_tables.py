@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cier.report.layouts import Layout
-from cier.report.results import Study
 from cier.report.significance import LEVEL, Comparison
+from cier.report.studies import Study
 from cier.report.table import Cell, Table
 
 _HEADER = ["Table", "Model", "Best other", "Difference", "p", "Verdict"]

@@ -52,7 +52,7 @@ class Verbalizer(nn.Module):
     def __init__(self, output: nn.Linear, tokenizer: Any, template: str, words: Sequence[str]):
         super().__init__()
         before = SLOT.split(template)[0]
-        space = " " * (not before or before[-1].isspace())
+        space = " " if not before or before[-1].isspace() else ""
         spelt = [_encode(tokenizer, space + word) for word in words]
         alike = len({tuple(sorted(ids)) for ids in spelt}) < len(words)
         if alike or any(not ids or tokenizer.unk_token_id in ids for ids in spelt):

@@ -123,9 +123,6 @@ def import_engine(runtime: Runtime) -> None:
 @cache
 def _deepspeed(device: str) -> Any:
     os.environ["DS_ACCELERATOR"] = device  # read when DeepSpeed is imported
-    # DeepSpeed would set it to 1. PyTorch then believes in a GPU whose driver is too old for it,
-    # and every step of Adam fails, even on the CPU.
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "0")
     if not torch.distributed.is_initialized():
         ranks.join(device)
     import deepspeed

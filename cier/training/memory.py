@@ -62,7 +62,7 @@ def fitted_to_memory(
     rows = math.ceil(model.config.batch_size / ranks.count() / runtime.accumulation_steps)
     with ExitStack() as stack:
         stack.enter_context(backbone.register_forward_pre_hook(checkpointing, with_kwargs=True))
-        with torch.random.fork_rng([device] * (device.type == "cuda")):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             needed = _activation_bytes(model.train(), longest(_MEASURED_ROWS))
             trained = sum(each.nbytes for each in model.parameters() if each.requires_grad)
             budget = _ACTIVATIONS_SHARE * max(0, free_memory(device) - _COPIES * trained)

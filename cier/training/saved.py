@@ -145,7 +145,8 @@ def _findable_name(manifest: dict[str, Any]) -> str:
     if source.endswith(".py"):
         file = Path(source)
         places = [Path(folder, file.name) for folder in [".", *sys.path]]
-        places = [file] * (file.resolve() == file and file.is_relative_to(Path.cwd())) + places
+        if file.resolve() == file and file.is_relative_to(Path.cwd()):
+            places.insert(0, file)
         if found := next(filter(Path.is_file, places), None):
             return f"{found.resolve()}:{attribute}"
         fix = f"It was {attribute} in {file}. Put that file in this folder, or on PYTHONPATH."

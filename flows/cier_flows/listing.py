@@ -127,8 +127,7 @@ def run_table(run: dict[str, Any]) -> Table:
         [
             each["model"] + "".join(f" = {name}" for name in each["names"]),
             each["dataset"],
-            each["run_ids"][0][:SHORT_ID]
-            + f" +{len(each['run_ids']) - 1}" * (len(each["run_ids"]) > 1),
+            _first_and_count(*each["run_ids"]),
             *(
                 number(each["metrics"][m.key], m.decimals) if m.key in each["metrics"] else ""
                 for m in _HEADLINES
@@ -137,13 +136,18 @@ def run_table(run: dict[str, Any]) -> Table:
         ]
         for each in models
     ]
-    notes = ["Trained on all rows, so it has no test figures."] * any(m["final"] for m in models)
+    is_final = any(each["final"] for each in models)
+    notes = ["Trained on all rows, so it has no test figures."] if is_final else []
     return Table(
         title,
         ["Model", "Data", "Job", *(m.label for m in _HEADLINES), "MB"] if rows else [],
         rows,
         notes,
     )
+
+
+def _first_and_count(first_id: str, *others: str) -> str:
+    return f"{first_id[:SHORT_ID]} +{len(others)}" if others else first_id[:SHORT_ID]
 
 
 def _of_model(results: Sequence[Result], names: Sequence[Named]) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def clean(
     total = f"{'Freed' if yes else 'It would free'} {megabytes(freed).text} MB."
     table = Table("Removed" if yes else "To remove", ["What", "MB"], rows, [total])
     content = {"runs": [each.run.id for each in plan.runs], "bytes": freed, "removed": yes}
-    show([table] * bool(rows), content, as_json)
+    show([table] if rows else [], content, as_json)
     if not rows:
         say("There is nothing to remove. Give runs' ids from `cier runs`, or --older-than DAYS.")
     elif not yes:

@@ -25,8 +25,8 @@ Preset = Annotated[
     settings.Preset,
     _described(
         "smoke tries every stage in a minute, with tiny models on a few rows: its figures mean "
-        "nothing. small suits a CPU. paper is as published. auto is paper where a GPU can hold it, "
-        "and small otherwise."
+        "nothing. small suits a CPU, and medium a small GPU. paper is as published. auto is the "
+        "largest that a GPU holds, or else small."
     ),
 ]
 Seed = Annotated[int, _described("Seeds the weights and everything random in training.")]

@@ -17,7 +17,7 @@ from cier.files import write_json
 from cier.jobs.orders import StoredData, store_dataset, with_splits
 from cier.jobs.outcome import versions
 from cier.models import model_class
-from cier.report.results import describe_seeds
+from cier.report.studies import describe_seeds
 from cier.settings.plan import Plan
 from cier.settings.preflight import fetch_judges, refusals
 from cier_flows.home import home

@@ -9,8 +9,8 @@ from scipy import stats
 
 from cier.data.predictions import Predictions
 from cier.report import significance
-from cier.report.results import studies
 from cier.report.significance import LEVEL, Spread, jackknife_spread, resampled_spread, t_test
+from cier.report.studies import studies
 from cier.scoring import Scorer, score
 from tests.reports import column, predictions, result, tables
 

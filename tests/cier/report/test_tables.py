@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from cier.report.published import published_for
-from cier.report.results import studies
+from cier.report.studies import studies
 from tests.reports import column, predictions, result, tables
 
 

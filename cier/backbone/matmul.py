@@ -18,21 +18,21 @@ from cier.devices import has_fast_bf16
 _FEWEST_WEIGHTS = 2**18
 _WIDENED_AT_ONCE = 2**22
 
-_Product = Callable[..., Tensor]  # takes what `linear` does
+_Kernel = Callable[..., Tensor]  # takes what `linear` does
 
 
-def with_fast_products[Model: nn.Module](model: Model) -> Model:
+def with_fast_matmul[Model: nn.Module](model: Model) -> Model:
     from transformers.pytorch_utils import Conv1D
 
     for layer in model.modules():
         if type(layer) in (nn.Linear, Conv1D) and (
-            product := _faster_product(layer.get_parameter("weight"))
+            kernel := _faster_kernel(layer.get_parameter("weight"))
         ):
-            layer.forward = partial(_forward, layer, product)
+            layer.forward = partial(_forward, layer, kernel)
     return model
 
 
-def _faster_product(weight: Tensor) -> _Product | None:
+def _faster_kernel(weight: Tensor) -> _Kernel | None:
     if weight.dtype == torch.bfloat16:
         return None if has_fast_bf16("cpu") else _widened
     cpu = torch.cpu.get_capabilities()
@@ -41,11 +41,11 @@ def _faster_product(weight: Tensor) -> _Product | None:
     return _onednn if mkl_is_slow and is_worth_it else None
 
 
-def _forward(layer: Any, product: _Product, inputs: Tensor) -> Tensor:
+def _forward(layer: Any, kernel: _Kernel, inputs: Tensor) -> Tensor:
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
     if not inputs.is_cpu or inputs.numel() == 0:
         return linear(inputs, weight, layer.bias)
-    outputs: Tensor = _Linear.apply(product, inputs, weight, layer.bias)
+    outputs: Tensor = _Linear.apply(kernel, inputs, weight, layer.bias)
     return outputs
 
 
@@ -65,11 +65,11 @@ def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, product: _Product, inputs: Tensor, weight: Tensor, bias: Tensor | None
+        context: Any, kernel: _Kernel, inputs: Tensor, weight: Tensor, bias: Tensor | None
     ) -> Tensor:
-        context.product = product
+        context.kernel = kernel
         context.save_for_backward(inputs if context.needs_input_grad[2] else None, weight)
-        return product(inputs, weight, bias)
+        return kernel(inputs, weight, bias)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -78,7 +78,7 @@ class _Linear(torch.autograd.Function):
         rows = gradient.reshape(-1, len(weight))
         return (
             None,
-            context.product(gradient, weight.T) if of_inputs else None,
-            context.product(rows.T, inputs.reshape(len(rows), -1).T) if of_weight else None,
+            context.kernel(gradient, weight.T) if of_inputs else None,
+            context.kernel(rows.T, inputs.reshape(len(rows), -1).T) if of_weight else None,
             rows.sum(0) if of_bias else None,
         )

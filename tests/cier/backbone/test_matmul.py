@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from cier.backbone import products
-from cier.backbone.products import with_fast_products
+from cier.backbone import matmul
+from cier.backbone.matmul import with_fast_matmul
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN here")
@@ -17,7 +17,7 @@ def test_onednn_gives_the_outputs_and_gradients_of_pytorchs_layers(monkeypatch, 
     )
     torch.manual_seed(0)
     usual = nn.Sequential(nn.Linear(512, 600), Conv1D(512, 600), nn.Linear(512, 513, bias=False))
-    fast = with_fast_products(copy.deepcopy(usual.requires_grad_(trained)))
+    fast = with_fast_matmul(copy.deepcopy(usual.requires_grad_(trained)))
     inputs, results = torch.randn(5, 3, 512).transpose(0, 1), []
     for model in (usual, fast):
         own = inputs.clone().requires_grad_()
@@ -30,11 +30,11 @@ def test_onednn_gives_the_outputs_and_gradients_of_pytorchs_layers(monkeypatch, 
 
 def test_widened_bf16_gives_the_outputs_and_gradients_of_fp32_rounded_once(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
-    monkeypatch.setattr(products, "_WIDENED_AT_ONCE", 1000)
+    monkeypatch.setattr(matmul, "_WIDENED_AT_ONCE", 1000)
     torch.manual_seed(0)
     narrow = nn.Linear(64, 100).bfloat16()
     inputs, results = torch.randn(5, 3, 64).bfloat16(), []
-    for model in (copy.deepcopy(narrow).float(), with_fast_products(narrow)):
+    for model in (copy.deepcopy(narrow).float(), with_fast_matmul(narrow)):
         own = inputs.to(model.weight.dtype).requires_grad_()
         outputs = model(own)
         outputs.sum().backward()
