@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from cier.models import FLOORS
 from cier.processes.tether import tethered
 from cier_flows.addresses import answers, free_port
 from tests.flows.runs import Benchmark, listening_addresses, results_of, wait_until
@@ -81,7 +82,7 @@ def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_server):
     [result] = benchmark.run()
     assert result["metrics"] == expected
     assert trained_jobs(benchmark.home) == {*floors, result["run_id"]}
-    assert len(floors) == 4
+    assert len(floors) == len(FLOORS)
     jobs = benchmark.jobs()
     assert [job.info.status for job in jobs] == ["FAILED", "KILLED", "KILLED", "FINISHED"]
     assert jobs[-1].data.metrics["resumed_at_step"] > 0
@@ -119,9 +120,10 @@ def test_a_kill_at_any_moment(benchmark, expected, seed):
     print(f"killed with {len(finished)} jobs finished")
     [result] = benchmark.run()
     assert result["metrics"] == expected
-    jobs = mlflow_runs(benchmark.home)[1][-3:]
+    job_count = len(FLOORS) + 1
+    jobs = mlflow_runs(benchmark.home)[1][-job_count:]
     assert finished <= {job.data.params.get("weights_from", job.info.run_id) for job in jobs}
-    assert len(trained_jobs(benchmark.home)) <= 3
+    assert len(trained_jobs(benchmark.home)) <= job_count
     assert benchmark.jobs()[-1].info.run_id == result["run_id"]
 
 

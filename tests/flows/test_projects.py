@@ -11,6 +11,7 @@ import pytest
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from cier.data.sample import synthetic_sample
+from cier.models import FLOORS
 from tests.flows.runs import stages_run
 from tests.support import BIN, clean_environment, mlflow_runs
 
@@ -143,7 +144,7 @@ def test_a_copy_and_a_move_are_whole_and_touch_nothing_outside(answer, prefect_s
     [result] = answer(*BENCHMARK, cwd=moved)
     assert result["metrics"]["coherence_human"] == 100
     client, runs = mlflow_runs(moved / ".cier")
-    assert result["run_id"] == runs[4].info.run_id  # it had nothing to do
+    assert result["run_id"] == runs[1 + len(FLOORS)].info.run_id  # it had nothing to do
     assert {"model", "predictions.parquet"} < {
         a.path for a in client.list_artifacts(result["run_id"])
     }

@@ -110,14 +110,22 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
 def test_local_jobs_use_every_gpu_and_share_none(benchmark, monkeypatch):
     monkeypatch.setattr(machine, "gpus_for", lambda _: [machine.Gpu(n, f"uuid-{n}") for n in "35"])
     given, start = [], worker.tethered
+    visited, run = set(), worker.Worker.run
 
     def note(*arguments, env, **options):
-        given.append(env["CUDA_VISIBLE_DEVICES"])
+        given.append(env.get("CUDA_VISIBLE_DEVICES", "all"))
         return start(*arguments, env=env, **options)
 
+    def run_on_the_cpu(self, job, stage, listener, gpu=None):
+        visited.add((stage, gpu))
+        return run(self, job, stage, listener)
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(worker.Worker, "run", run_on_the_cpu)
     monkeypatch.setattr(worker, "tethered", note)
     results = benchmark.run("--splits=1,2", "--models=cier-m", "--set=epochs=2")
-    assert sorted(given) == ["3", "3", "5", "5"]  # one to train and one to score
+    assert sorted(given) == ["3", "5", "all"]  # a trainer for each, and one scorer
+    assert visited == {("train", None), ("infer", None), ("score", 0), ("score", 1)}
     assert [(each["split"], each["model"]) for each in results] == [
         (split, model) for split in (1, 2) for model in ("cier", "cier-m")
     ]

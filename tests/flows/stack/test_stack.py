@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from cier.data.sample import synthetic_sample
+from cier.models import FLOORS
 from cier_flows import addresses
 from tests.flows.runs import listening_addresses, wait_until
 from tests.support import (
@@ -234,7 +235,7 @@ def test_a_run_ends_when_it_is_cancelled_and_when_the_stack_stops(up, tmp_path):
     wait_until(lambda: owner.get(flow_run).json()["state_type"] == "CANCELLED", up)
     assert still_running(of_the_run) == []
     statuses = [run.info.status for run in mlflow_runs(tmp_path / ".cier")[1]]
-    assert statuses[-4:] == ["KILLED", "FINISHED", "FINISHED", "KILLED"]  # with the floors
+    assert statuses == ["KILLED", *["FINISHED"] * len(FLOORS), "KILLED"]
     assert list(tmp_path.glob(".cier/checkpoints/*/*.pt"))
 
     start_training()
