@@ -160,4 +160,5 @@ def test_a_copy_and_a_move_are_whole_and_touch_nothing_outside(answer, prefect_s
     assert fresh["metrics"] == result["metrics"]
 
     question = ["explain", "--user=guest-1", "--item=hotel-1", "--json"]
-    assert read_only(moved, *question) == answer(*question, cwd=copy)
+    expected = answer(*question, cwd=copy) | {"run": fresh["run_id"]}
+    assert read_only(moved, *question) == expected
