@@ -40,6 +40,9 @@ class LoraModel(LanguageModel):
             self.__dict__["_adapter"] = get_peft_model(model, lora)
         except ValueError as error:
             raise self._unsupported() from error
+        if model.dtype != torch.float32:
+            for layer in self._adapted_layers():
+                _narrow_products(layer)
 
     def first_feed_forward_output(self) -> Any:
         """That linear layer of the first block, if LoRA reaches it."""
@@ -61,16 +64,37 @@ class LoraModel(LanguageModel):
         """Make LoRA cheap for inference. The model can no longer be trained or saved."""
         if self._adapter is None:
             return
+        # Merged into bf16 weights, much of what LoRA learnt would be rounded away.
         if self.model.dtype == torch.float32:
             self._adapter.merge_and_unload()
         else:
-            # Merged into bf16 weights, much of what LoRA learnt would be rounded away.
-            for layer in filter(lambda each: hasattr(each, "lora_A"), self.model.modules()):
+            for layer in self._adapted_layers():
                 down = layer.lora_A["default"].weight
                 up = layer.lora_B["default"].weight * layer.scaling["default"]
                 narrow = (weight.detach().T.to(self.model.dtype) for weight in (down, up))
                 layer.forward = partial(_adapted_product, layer.base_layer, *narrow)
         self._adapter = None
+
+    def _adapted_layers(self) -> list[Any]:
+        return [each for each in self.model.modules() if hasattr(each, "lora_A")]
+
+
+def _narrow_products(layer: Any) -> None:
+    """Multiply in the backbone's precision, as under autocast. The weights stay in fp32.
+
+    peft would widen every input, which makes LoRA cost half as much as the frozen layers do.
+    """
+
+    def product(part: Any, scale: float, inputs: Tensor) -> Tensor:
+        return nn.functional.linear(inputs, (part.weight * scale).to(inputs.dtype))
+
+    down, up = layer.lora_A["default"], layer.lora_B["default"]
+    # Each part is still called as a module, since that is when ZeRO 3 gathers its weight.
+    down.forward = partial(product, down, 1.0)
+    up.forward = partial(product, up, layer.scaling["default"])
+    layer.forward = lambda inputs: (
+        layer.base_layer(inputs) + up(down(layer.lora_dropout["default"](inputs)))
+    )
 
 
 def _adapted_product(frozen: nn.Module, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:
