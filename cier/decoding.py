@@ -1,5 +1,6 @@
-"""The one greedy decoder."""
+"""The decoders: greedy for the published models, and a beam search for cier-plus."""
 
+import math
 from typing import Protocol
 
 import torch
@@ -15,7 +16,7 @@ class DecodingState(Protocol):
         """Append one token to each row and update `logits`."""
 
     def keep(self, rows: Tensor) -> None:
-        """Go on with only these rows, in this order."""
+        """Go on with only these rows, in this order. In a beam search, one may recur."""
 
 
 class Guided:
@@ -73,7 +74,8 @@ def greedy_decode(state: DecodingState, eos: int, max_tokens: int) -> list[list[
         for sentence, token in zip(active, chosen, strict=True):
             if token != eos:
                 sentence.append(token)
-        rows = _fill_gaps([token != eos for token in chosen])
+        rows = [row for row, token in enumerate(chosen) if token != eos]
+        rows = [rows[place] for place in _least_moving(rows)]
         if not rows or position == max_tokens - 1:
             break
         if len(rows) < len(active):
@@ -85,8 +87,54 @@ def greedy_decode(state: DecodingState, eos: int, max_tokens: int) -> list[list[
     return sentences
 
 
-def _fill_gaps(unfinished: list[bool]) -> list[int]:
-    """The unfinished rows, with the last ones moved into the gaps so that a cache copies few."""
-    count = sum(unfinished)
-    movers = (row for row in range(count, len(unfinished)) if unfinished[row])
-    return [row if unfinished[row] else next(movers) for row in range(count)]
+@torch.inference_mode()
+def beam_decode(
+    state: DecodingState, eos: int, max_tokens: int, width: int, hopeless: float = math.inf
+) -> list[list[int]]:
+    """For each row, the sentence found whose logits, with that of its EOS, have the highest sum.
+
+    Every draft may end at every step, so none is cut short, and none is empty. A draft is dropped
+    once it is `hopeless` behind its row's best sentence.
+    """
+    count, device = len(state.logits), state.logits.device
+    best = torch.full((count,), -math.inf)
+    sentences: list[list[int]] = [[] for _ in range(count)]
+    # For each draft: its row, its rank in that row, its score and its tokens.
+    rows, ranks = torch.arange(count), torch.zeros(count, dtype=torch.long)
+    scores, drafts = torch.zeros(count), torch.empty(count, 0, dtype=torch.long)
+    for length in range(max_tokens + 1):
+        logits, numbers = state.logits.float(), torch.arange(len(rows))
+        places = torch.full((count, width), -1).index_put_((rows, ranks), numbers)
+        if length:
+            ended, rank = _by_row(scores + logits[:, eos].cpu(), places).max(dim=1)
+            for row in (ended > best).nonzero()[:, 0].tolist():
+                sentences[row] = drafts[places[row, rank[row]]].tolist()
+            best = best.maximum(ended)
+        logits[:, eos] = -math.inf
+        gains, followers = (each.cpu() for each in logits.topk(min(width, logits.shape[1])))
+        options = _by_row(scores[:, None] + gains, places).flatten(1)
+        reached, chosen = options.topk(width)
+        rows, ranks = (reached > best[:, None] - hopeless).nonzero().unbind(1)
+        if not len(rows) or length == max_tokens:
+            break
+        parents = places.gather(1, chosen // gains.shape[1])
+        order = _least_moving(parents[rows, ranks].tolist())
+        rows, ranks = rows[order], ranks[order]
+        parents, scores = parents[rows, ranks], reached[rows, ranks]
+        tokens = followers[parents, chosen[rows, ranks] % gains.shape[1]]
+        drafts = torch.cat([drafts[parents], tokens[:, None]], dim=1)
+        state.keep(parents.to(device))
+        state.step(tokens.to(device))
+    return sentences
+
+
+def _by_row(scores: Tensor, places: Tensor) -> Tensor:
+    """From [drafts, ...] to [rows, width, ...]. The place -1 is empty, and scores the least."""
+    return torch.cat([scores, torch.full_like(scores[:1], -math.inf)])[places]
+
+
+def _least_moving(rows: list[int]) -> list[int]:
+    """An order of these rows in which most keep their number, so that a cache copies few."""
+    staying = {row: place for place, row in enumerate(rows) if row < len(rows)}
+    movers = (place for place, row in enumerate(rows) if staying.get(row) != place)
+    return [staying[row] if row in staying else next(movers) for row in range(len(rows))]

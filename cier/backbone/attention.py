@@ -199,9 +199,13 @@ class CachedRows:
         return forked
 
     def keep(self, rows: Tensor) -> None:
-        """Keep these rows in this order, copying only those that change place."""
+        """Keep these rows in this order, copying only those that change place. One may recur."""
         gaps = (rows != torch.arange(len(rows), device=rows.device)).nonzero().squeeze(1)
         movers = rows[gaps]
         for layer, states in self._layers.items():
-            states.index_copy_(1, gaps, states.index_select(1, movers))
-            self._layers[layer] = states[:, : len(rows)]
+            if len(rows) > states.shape[1]:
+                self._layers[layer] = states.index_select(1, rows)
+            else:
+                written = states[:, :, :, : self._length]
+                written.index_copy_(1, gaps, written.index_select(1, movers))
+                self._layers[layer] = states[:, : len(rows)]

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cier.backbone.attention import CachedRows, PackedRows, Pattern
+from cier.backbone.language_model import LanguageModel
 from cier.backbone.prompt import NO_TOKEN
 from cier.devices import send
 
@@ -20,6 +21,23 @@ class Network(Protocol):
     def forward(self, inputs: Tensor, pattern: Pattern) -> Tensor: ...
 
     def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+class Narrowed:
+    """A language model that knows only these tokens, by their place. Its logits are normalised."""
+
+    def __init__(self, model: LanguageModel, tokens: Tensor) -> None:
+        self._model, self._tokens = model, send(tokens, model.device)
+        self.length_step = model.length_step
+
+    def forward(self, inputs: Tensor, pattern: Pattern) -> Tensor:
+        return self._model.forward(inputs, pattern)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self._model.embed(self._tokens[tokens])
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._model.logits_of(hidden, self._tokens).log_softmax(dim=-1)
 
 
 class Forced(NamedTuple):

@@ -1,10 +1,12 @@
 """How much more than others each user, and each item's reviewers, use each token.
 
 A row's chance of holding a token is taken to be the usual one plus a weighted sum of what its
-user's and its item's other sentences and whole reviews say, with weights from least squares.
+user's and its item's other sentences and whole reviews say, and of what their neighbours' do, with
+weights from least squares.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import batched, chain
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from cier.layers.neighbours import candidates_among, neighbours_excess
 from cier.layers.vocabulary import MOST_IDF
 from cier.models.base import Examples, Tensors
 from cier.pretrained import first_tokens
@@ -32,40 +35,63 @@ _SOURCES = _Source(32, 6), _Source(256, 3)  # sentences, and whole reviews
 
 
 def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
-    """`token_rates` [sources, vocabulary] are the shares of texts that hold each token."""
+    """Habits are kept for `tokens`, those of the training sentences, by their place in it.
+
+    `token_rates` [sources, tokens] are the shares of texts that hold each.
+    """
     bags = _bags(tokenizer, training)
-    rates = np.stack([bag.mean(0) for bag in bags]).astype(np.float32)
-    owners = training.pairs.user_idx.numpy(), training.pairs.item_idx.numpy()
-    weights = _fit_weights(bags, rates, owners)
-    facts = {"token_rates": torch.from_numpy(rates), "habit_weights": torch.from_numpy(weights)}
+    used = np.setdiff1d(bags[0].indices, tokenizer.all_special_ids).astype(np.int64)
+    bags = [bag[:, used] for bag in bags]
+    rates = torch.from_numpy(np.stack([bag.mean(0) for bag in bags]).astype(np.float32))
+    owners = training.pairs.user_idx, training.pairs.item_idx
+    sums = [[_sums(bag, own.numpy(), int(own.max()) + 1) for bag in bags] for own in owners]
+    sample, stress = _LeftOut(bags, sums, rates, owners), idf(rates[0])
+    weights = _least_squares(((each.flatten(0, 1), said) for _, each, said in sample), stress)
+    facts = {
+        "tokens": torch.from_numpy(used),
+        "token_rates": rates,
+        "habit_weights": weights.view(len(SIDES), -1),
+    }
     for side, own in enumerate(owners):
-        facts |= _kept(facts, side, bags, own, int(own.max()) + 1)
-    return facts
+        facts |= _kept(facts, side, sums[side], own.bincount())
+        facts[f"{SIDES[side]}_candidates"] = candidates_among(own)
+
+    def blended(rows: Tensor, sources: Tensor) -> Tensor:
+        own = torch.einsum("ab,abrv->arv", facts["habit_weights"], sources)
+        return torch.cat(
+            [_with_neighbours(facts, SIDES[n], owners[n][rows], own[n]) for n in range(len(SIDES))]
+        )
+
+    blend = _least_squares(((blended(rows, each), said) for rows, each, said in sample), stress)
+    return facts | {"habit_blend": blend.view(len(SIDES), 2)}
 
 
 def habits_with_newcomers(facts: Tensors, tokenizer: Any, rows: Examples) -> Tensors:
     """Each side's tables, with its new owners before the last row, which is UNSEEN's."""
-    bags, tables = _bags(tokenizer, rows, len(facts["token_rates"])), {}
-    has_text = np.flatnonzero(bags[-1].sum(1))
+    bags = _bags(tokenizer, rows, len(facts["token_rates"]))
+    has_text, tables = np.flatnonzero(bags[-1].sum(1)), {}
     for side, own in enumerate((rows.pairs.user_idx.numpy(), rows.pairs.item_idx.numpy())):
         known = len(facts[f"{SIDES[side]}_tokens"]) - 1
         new, count = has_text[own[has_text] >= known], max(0, int(own.max()) + 1 - known)
-        for name, table in _kept(
-            facts, side, [bag[new] for bag in bags], own[new] - known, count
-        ).items():
+        owners, used = own[new] - known, facts["tokens"].numpy()
+        sums = [_sums(bag[new][:, used], owners, count) for bag in bags]
+        counts = torch.from_numpy(np.bincount(owners, minlength=count))
+        for name, table in _kept(facts, side, sums, counts).items():
             tables[name] = torch.cat([facts[name][:-1], table])
     return tables
 
 
 def excess(facts: Tensors, side: str, owners: Tensor) -> Tensor:
-    """[owners, vocabulary]: by how much each makes a token likelier to be in the sentence."""
+    """[owners, tokens]: by how much each makes a token likelier to be in the sentence."""
     tokens, amounts = (facts[f"{side}_{name}"][owners] for name in ("tokens", "excess"))
-    table = torch.zeros(len(owners), facts["token_rates"].shape[1])
-    return table.scatter_add_(1, tokens.long(), amounts.float())
+    own = torch.zeros(len(owners), len(facts["tokens"]))
+    own.scatter_add_(1, tokens.long(), amounts.float())
+    blend = facts["habit_blend"][SIDES.index(side)]
+    return (blend[:, None, None] * _with_neighbours(facts, side, owners, own)).sum(0)
 
 
 def idf(rates: Tensor) -> Tensor:
-    return (-rates.log()).clamp(max=MOST_IDF)
+    return (-rates.log()).clamp(0, MOST_IDF)  # a rounded share can pass 1
 
 
 def _bags(tokenizer: Any, rows: Examples, sources: int | None = None) -> list[Any]:
@@ -101,56 +127,64 @@ def _sums(bag: Any, owners: Any, count: int) -> Any:
     return sparse.csr_array((ones, (owners, np.arange(len(owners)))), (count, len(owners))) @ bag
 
 
-def _excess(sums: Any, rows: Any, rates: Any, source: int) -> Any:
+def _excess(sums: Any, rows: Tensor, rates: Tensor, source: int) -> Tensor:
     """A token of a whole review counts as often as such a token gets into the sentence."""
-    shares = (sums - rows[:, None] * rates[source]) / (rows[:, None] + _SOURCES[source].prior_rows)
-    return (shares * (rates[0] / rates[source])).astype(np.float32)
+    above = torch.from_numpy(sums.toarray()) - rows[:, None] * rates[source]
+    return above / (rows[:, None] + _SOURCES[source].prior_rows) * (rates[0] / rates[source])
 
 
-def _fit_weights(bags: Sequence[Any], rates: Any, owners: Sequence[Any]) -> Any:
-    """[sides, sources], from a sample of the rows. A row is left out of its own history."""
+def _with_neighbours(facts: Tensors, side: str, owners: Tensor, own: Tensor) -> Tensor:
+    """[2, owners, tokens]: their `own` excess, and that of their neighbours."""
+    candidates, stress = facts[f"{side}_candidates"], idf(facts["token_rates"][0])
+    tokens, amounts = (facts[f"{side}_{name}"][candidates] for name in ("tokens", "excess"))
+    borrowed = neighbours_excess(own, owners, candidates, tokens.long(), amounts.float(), stress)
+    return torch.stack([own, borrowed])
+
+
+@dataclass
+class _LeftOut:
+    """A sample of the training rows, each left out of its own history."""
+
+    bags: Sequence[Any]
+    sums: Sequence[Sequence[Any]]  # for each side and source
+    rates: Tensor
+    owners: Sequence[Tensor]
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Some rows' numbers, their excess [sides, sources, rows, tokens], and what they said."""
+        sample = torch.from_numpy(np.random.default_rng(0).permutation(len(self.owners[0])))
+        others = [own.bincount()[own] - 1 for own in self.owners]
+        for rows in sample[:_FITTED_ROWS].split(_ROWS_AT_ONCE):
+            texts = [bag[rows.numpy()] for bag in self.bags]
+            sources = [
+                _excess(sums[own[rows].numpy()] - texts[n], count[rows], self.rates, n)
+                for own, count, of_side in zip(self.owners, others, self.sums, strict=True)
+                for n, sums in enumerate(of_side)
+            ]
+            said = torch.from_numpy(texts[0].toarray()) - self.rates[0]
+            yield rows, torch.stack(sources).unflatten(0, (len(SIDES), -1)), said
+
+
+def _least_squares(batches: Iterable[tuple[Tensor, Tensor]], stress: Tensor) -> Tensor:
+    """The weights, none negative, under which each batch's columns sum to its target."""
     from scipy.optimize import nnls
 
-    used = np.flatnonzero(rates[0])
-    bags, rates = [bag[:, used] for bag in bags], rates[:, used]
-    stress = idf(torch.from_numpy(rates[0])).numpy()
-    sums = [[_sums(bag, own, int(own.max()) + 1) for bag in bags] for own in owners]
-    counts, size = list(map(np.bincount, owners)), len(owners) * len(bags)
-    products = np.zeros((size + 1, size + 1))
-    sample = np.random.default_rng(0).permutation(len(owners[0]))[:_FITTED_ROWS]
-    for rows in np.array_split(sample, 1 + len(sample) // _ROWS_AT_ONCE):
-        columns = [
-            _excess(
-                (sums[side][source][own[rows]] - bag[rows]).toarray(),
-                counts[side][own[rows]] - 1,
-                rates,
-                source,
-            )
-            for side, own in enumerate(owners)
-            for source, bag in enumerate(bags)
-        ]
-        flat = (np.stack([*columns, bags[0][rows].toarray() - rates[0]]) * stress).reshape(
-            size + 1, -1
-        )
-        products += flat @ flat.T
+    tables = (torch.cat([columns, target[None]]).mul_(stress) for columns, target in batches)
+    products = sum((each.flatten(1) @ each.flatten(1).T).double().numpy() for each in tables)
     # The same least squares, from its normal equations. The ridge settles sources that say nothing.
-    root = np.linalg.cholesky(products + np.eye(size + 1) * (1 + 1e-6 * products.trace())).T
-    return nnls(root[:, :-1], root[:, -1])[0].reshape(len(owners), len(bags)).astype(np.float32)
+    root = np.linalg.cholesky(products + np.eye(len(products)) * (1 + 1e-6 * products.trace())).T
+    return torch.from_numpy(nnls(root[:, :-1], root[:, -1])[0]).float()
 
 
-def _kept(facts: Tensors, side: int, bags: Sequence[Any], owners: Any, count: int) -> Tensors:
+def _kept(facts: Tensors, side: int, sums: Sequence[Any], counts: Tensor) -> Tensors:
     """Each owner's tokens, and their excess. The last row has none, for an unseen owner."""
-    used = facts["token_rates"][0].nonzero()[:, 0]
-    rates, weights = facts["token_rates"][:, used], facts["habit_weights"][side].tolist()
-    sums = [_sums(bag, owners, count)[:, used.numpy()] for bag in bags]
-    rows, width = np.bincount(owners, minlength=count), min(_KEPT, len(used))
-    tokens, kept = torch.zeros(count + 1, width, dtype=torch.int32), torch.zeros(count + 1, width)
-    for start in range(0, count, _ROWS_AT_ONCE):
-        some = slice(start, min(start + _ROWS_AT_ONCE, count))
-        parts = (
-            _excess(own[some].toarray(), rows[some], rates.numpy(), n) for n, own in enumerate(sums)
-        )
-        own = torch.from_numpy(sum(map(np.multiply, parts, weights, strict=True)))
-        places = (own.abs() * idf(rates[0])).topk(width).indices
-        tokens[some], kept[some] = used[places].int(), own.gather(1, places)
+    rates, weights = facts["token_rates"], facts["habit_weights"][side]
+    shape = len(counts) + 1, min(_KEPT, rates.shape[1])
+    tokens, kept = torch.zeros(shape, dtype=torch.int32), torch.zeros(shape)
+    for start in range(0, len(counts), _ROWS_AT_ONCE):
+        some = slice(start, min(start + _ROWS_AT_ONCE, len(counts)))
+        parts = [_excess(own[some], counts[some], rates, n) for n, own in enumerate(sums)]
+        own = (weights[:, None, None] * torch.stack(parts)).sum(0)
+        places = (own.abs() * idf(rates[0])).topk(shape[1]).indices
+        tokens[some], kept[some] = places.int(), own.gather(1, places)
     return {f"{SIDES[side]}_tokens": tokens, f"{SIDES[side]}_excess": kept.half()}

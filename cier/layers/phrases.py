@@ -17,11 +17,13 @@ _PRIOR_FOLLOWERS = 3  # that say nothing, so that a token seen once does not dec
 
 
 def survey_phrases(tokenizer: Any, rows: Examples) -> Tensors:
-    spellings = (continuation(tokenizer, f" {feature}") for feature in set(rows.features))
+    """`feature_endings` has each feature's last two tokens, or NO_TOKEN and its only one."""
+    spellings = (
+        continuation(tokenizer, f" {feature}") for feature in set(rows.features) if feature
+    )
+    endings = sorted({(NO_TOKEN, *own)[-2:] for own in spellings if own})
     return _sentences(tokenizer, rows) | {
-        "feature_tokens": torch.tensor(
-            sorted({own[0] for own in spellings if len(own) == 1}), dtype=torch.long
-        )
+        "feature_endings": torch.tensor(endings, dtype=torch.long).view(-1, 2)
     }
 
 
@@ -63,10 +65,26 @@ class Sentences:
 
 
 def followers(sentences: Tensor, last: Tensor, vocabulary: int) -> Tensor:
-    """[rows, vocabulary]: each token's share of those that follow `last`, or that begin if none."""
-    before = pad(sentences[:, :, :-1], (1, 0), value=NO_TOKEN)
-    follows = ((before == last[:, None, None]) & (sentences != NO_TOKEN)).flatten(1).float()
+    """[rows, vocabulary]: each token's share of those that follow a row's `last` tokens.
+
+    In `last` [rows, context], NO_TOKEN stands for what is before a sentence's beginning.
+    """
+    before = pad(sentences[:, :, :-1], (last.shape[1], 0), value=NO_TOKEN)
+    is_after = (before.unfold(2, last.shape[1], 1) == last[:, None, None]).all(dim=3)
+    follows = (is_after & (sentences != NO_TOKEN)).flatten(1).float()
     shares = follows / (follows.sum(1, keepdim=True) + _PRIOR_FOLLOWERS)
     return shares.new_zeros(len(last), vocabulary).scatter_add_(
         1, sentences.flatten(1).clamp(min=0), shares
     )
+
+
+def hold(sentences: Tensor, endings: Tensor) -> Tensor:
+    """[rows, features]: whether any of a row's sentences has that ending of a feature."""
+
+    def number(before: Tensor, token: Tensor) -> Tensor:
+        return (before << 32) + token
+
+    before = pad(sentences[:, :, :-1], (1, 0), value=NO_TOKEN)
+    written = torch.cat([number(before, sentences), number(torch.tensor(NO_TOKEN), sentences)], 1)
+    wanted = number(*endings.T)
+    return torch.stack([torch.isin(wanted, row) for row in written])

@@ -8,49 +8,73 @@ from torch import Tensor
 from cier.backbone.prompt import NO_TOKEN
 from cier.decoding import DecodingState, Guided
 from cier.layers.phrases import followers
+from cier.layers.vocabulary import Vocabulary
 
+# The tokens that must match before a phrase goes on. With one, a sentence hops from phrase to
+# phrase at every "the", and its grammar breaks.
+_PHRASE_CONTEXT = 2
 # A phrase counts for little where the backbone already gives its next token this chance.
 _LIKELY = 0.02
+_REPEATED_PAIR = 20.0  # the cost of writing the same two tokens in a row again
 
 
 @dataclass
 class Steered:
-    """The decoder's view of a state whose logits are raised for each row's own tokens."""
+    """The decoder's view of log-probabilities that are raised for each row's own tokens."""
 
     state: DecodingState
-    raised: Tensor  # [rows, vocabulary]: added to each logit; a token's gain is spent once written
+    raised: Tensor  # [rows, vocabulary]: a token's gain is spent once it is written
     # Each side's [rows, sentences, tokens], with the weight of its phrases.
     sentences: list[tuple[Tensor, float]]
+    # The last two tokens of each longer feature [features, 2], and what it costs each row to
+    # write them [rows, features].
+    feature_endings: Tensor
+    ending_penalties: Tensor
+    stems: Tensor  # [vocabulary]: a number that the forms of one word share
+    repetition_penalties: Tensor  # [vocabulary]
+    length_rewards: Tensor  # [positions]
     phrase_weight: float
-    plausible_within: float  # of the best logit
-    repetition_penalty: float
-    eos: int
-    ending: Tensor  # [positions]: added to the logit of EOS
+    gain_decay: float
+    plausible_within: float  # of the best log-probability
 
     def __post_init__(self) -> None:
-        self._steer(torch.full((len(self.raised),), NO_TOKEN, device=self.raised.device))
+        rows, device = len(self.raised), self.raised.device
+        self._written = torch.full((rows, _PHRASE_CONTEXT), NO_TOKEN, device=device)
+        self._origins = torch.arange(rows, device=device)  # each draft's row among the first
+        self._steer()
 
     def step(self, tokens: Tensor) -> None:
-        spent = self.raised.gather(1, tokens[:, None]).clamp(max=0) - self.repetition_penalty
-        self.raised.scatter_(1, tokens[:, None], spent)
-        self.ending = self.ending[1:]
+        column = tokens[:, None]
+        # Each gain that is taken shrinks the others, so that a sentence is not crammed with them.
+        left = (-self.gain_decay * self.raised.gather(1, column).clamp(min=0)).exp()
+        spent = self.raised.clamp(max=0) - self.repetition_penalties
+        unspent = self.raised.minimum(self.raised * left)
+        self.raised = spent.where(self.stems == self.stems[column], unspent)
+        self._written = torch.cat([self._written, column], dim=1)
         self.state.step(tokens)
-        self._steer(tokens)
+        self._steer()
 
     def keep(self, rows: Tensor) -> None:
         self.state.keep(rows)
-        self.raised = self.raised[rows]
-        self.sentences = [(own[rows], weight) for own, weight in self.sentences]
+        self.raised, self._written = self.raised[rows], self._written[rows]
+        self._origins = self._origins[rows]
 
-    def _steer(self, last: Tensor) -> None:
-        own = self.state.unguided if isinstance(self.state, Guided) else self.state.logits.float()
+    def _steer(self) -> None:
+        own = self.state.unguided if isinstance(self.state, Guided) else self.state.logits
         added = self.raised + (self.state.logits - own)
         if self.phrase_weight:
-            usual = own.softmax(dim=1) + _LIKELY
+            usual, context = own.exp() + _LIKELY, self._written[:, -_PHRASE_CONTEXT:]
             for sentences, weight in self.sentences:
-                shares = followers(sentences, last, own.shape[1])
+                shares = followers(sentences[self._origins], context, own.shape[1])
                 added += self.phrase_weight * shares.mul_(weight).div_(usual).log1p_()
         # No gain, nor guidance, may force in a token that the backbone finds out of place.
         is_out_of_place = own < own.amax(dim=1, keepdim=True) - self.plausible_within
         self.logits = own + added.clamp(max=0).where(is_out_of_place, added)
-        self.logits[:, self.eos] += self.ending[0]
+
+        written, last = self._written[:, _PHRASE_CONTEXT:], self._written[:, -1:]
+        self.logits += self.length_rewards[written.shape[1]]
+        self.logits.scatter_add_(1, written[:, 1:], -_REPEATED_PAIR * (written[:, :-1] == last))
+        before, after = self.feature_endings.T
+        costs = self.ending_penalties[self._origins] * (before == last)
+        self.logits.index_add_(1, after, costs, alpha=-1)
+        self.logits[:, Vocabulary.EOS] = own[:, Vocabulary.EOS]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ def training_tokens(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Te
     return used[used != NO_TOKEN].bincount().nonzero().squeeze(1)
 
 
+_STEM_LENGTH = 5  # with the mark of a space that begins a word
 MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
 
 
@@ -34,13 +36,31 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def numbers(self, tokens: Tensor) -> Tensor:
+        """From the tokenizer's ids. Those outside the vocabulary become NO_TOKEN."""
+        return self._numbers[tokens]
+
+    def stems(self) -> Tensor:
+        """A number for each token, shared by those that begin alike, as malt and malty do."""
+        spellings = self.tokenizer.convert_ids_to_tokens(self.tokens.tolist())
+        stems = [spelling[:_STEM_LENGTH] for spelling in spellings]
+        return torch.from_numpy(np.unique(stems, return_inverse=True)[1])
+
+    def begins_word(self) -> Tensor:
+        """Whether each token is written after a space."""
+        tokens = self.tokens.tolist()
+        twice = self.tokenizer.batch_decode(
+            [[token, token] for token in tokens], clean_up_tokenization_spaces=False
+        )
+        return torch.tensor([" " in text.strip() for text in twice])
+
     def encode(self, texts: Sequence[str], max_tokens: int) -> Tensor:
         """[texts, max_tokens], filled up with NO_TOKEN.
 
         Tokens outside the vocabulary are left out. As targets they could never be learnt, and
         their growing loss would stop training early.
         """
-        numbers = self._numbers[encode_targets(self.tokenizer, texts, max_tokens)]
+        numbers = self.numbers(encode_targets(self.tokenizer, texts, max_tokens))
         numbers = numbers.gather(1, (numbers == NO_TOKEN).argsort(dim=1, stable=True))
         numbers[:, 0].clamp_(min=self.EOS)
         return numbers

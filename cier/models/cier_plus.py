@@ -7,17 +7,19 @@ from copy import copy
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from cier.decoding import DecodingState
+from cier.backbone.continuation import Narrowed
+from cier.backbone.prompt import NO_TOKEN
+from cier.decoding import DecodingState, beam_decode
 from cier.devices import send
-from cier.layers import habits
+from cier.layers import habits, phrases
 from cier.layers.biases import biases_with_newcomers, fit_biases
-from cier.layers.phrases import Sentences, phrases_with_newcomers, survey_phrases
 from cier.layers.shared_biases import fit_shared_biases
 from cier.layers.steering import Steered
+from cier.layers.vocabulary import Vocabulary
 from cier.models.adapted import MEDIUM, SMALL, SMOKE
 from cier.models.base import Dimensions, Examples, Facts, ModelConfig, Pairs
 from cier.models.worded import WordedConfig, WritingFromRating
@@ -26,8 +28,12 @@ from cier.pretrained import load_tokenizer
 # Sharing explains some of each bias, so what is left is held closer to zero than the floor's.
 _PENALTY_FACTOR = 1.5
 _LEAST_RATIO = 0.3  # to its usual chance, of a token that the history lacks
-# Added to the logit of EOS at first, and then for each token past half of the longest sentence.
-_EARLY_END, _LATE_END = -1.0, 0.7
+_LACKING_SHARE = 0.3  # of its loss, for a token that the history has less often than usual
+_COMMON_IDF = 3.0  # below it, a token such as "the" may be repeated more cheaply
+_REWARDED_SHARE = 0.6  # of `max_tokens`
+_HOPELESS = 2.0  # a draft this far behind a finished sentence is dropped
+# Guidance doubles the work, and changes little within this many stars of the mean rating.
+_USUAL_WITHIN = 0.5
 
 
 class CierPlusConfig(WordedConfig):
@@ -38,9 +44,12 @@ class CierPlusConfig(WordedConfig):
         "habit_weight",
         "rarity_weight",
         "item_emphasis",
+        "gain_decay",
         "phrase_weight",
         "plausible_within",
         "invention_penalty",
+        "beam_width",
+        "length_reward",
     }
 
     # Estimated from the training rows, if none.
@@ -48,18 +57,22 @@ class CierPlusConfig(WordedConfig):
     item_bias_penalty: PositiveFloat | None = None
     bias_sharing: NonNegativeFloat = 0.3
     guidance: NonNegativeFloat = 2.0
-    habit_weight: NonNegativeFloat = 22.0
+    habit_weight: NonNegativeFloat = 23.0
     rarity_weight: NonNegativeFloat = 0.5
     item_emphasis: NonNegativeFloat = 1.75
-    phrase_weight: NonNegativeFloat = 1.0
-    plausible_within: PositiveFloat = 5.0
-    invention_penalty: NonNegativeFloat = 4.0
+    gain_decay: NonNegativeFloat = 0.03
+    phrase_weight: NonNegativeFloat = 1.8
+    plausible_within: PositiveFloat = 7.0
+    invention_penalty: NonNegativeFloat = 3.5
+    beam_width: PositiveInt = 4
+    length_reward: NonNegativeFloat = 1.2
 
 
 class CierPlus(WritingFromRating):
+    # A row is decoded as several drafts, so a batch has fewer rows than CIER's.
     presets: ClassVar[dict[str, ModelConfig]] = {
-        "paper": CierPlusConfig(epochs=2),
-        "medium": CierPlusConfig(**SMALL | MEDIUM, epochs=1),
+        "paper": CierPlusConfig(epochs=2, inference_batch_size=16),
+        "medium": CierPlusConfig(**SMALL | MEDIUM | {"inference_batch_size": 64}, epochs=1),
         "small": CierPlusConfig(**SMALL, epochs=1),
         "smoke": CierPlusConfig(**SMOKE),
     }
@@ -76,13 +89,19 @@ class CierPlus(WritingFromRating):
             config.item_bias_penalty or _PENALTY_FACTOR * floor.item.penalty,
             config.bias_sharing,
         )
-        return biases | habits.fit_habits(tokenizer, training) | survey_phrases(tokenizer, training)
+        words = habits.fit_habits(tokenizer, training)
+        return biases | words | phrases.survey_phrases(tokenizer, training)
 
     def __init__(
         self, config: CierPlusConfig, dimensions: Dimensions, facts: Facts, dtype: torch.dtype
     ) -> None:
         super().__init__(config, dimensions, facts, dtype)
-        self._sentences = [Sentences(facts, side) for side in habits.SIDES]
+        self._sentences = [phrases.Sentences(facts, side) for side in habits.SIDES]
+        self.vocabulary = Vocabulary(self.tokenizer, facts["tokens"])
+        self._stems, self._begins_word = self.vocabulary.stems(), self.vocabulary.begins_word()
+        spelt = facts["feature_endings"]
+        endings = self.vocabulary.numbers(spelt).long()
+        self._feature_endings = endings[((endings == NO_TOKEN) == (spelt == NO_TOKEN)).all(dim=1)]
 
     def with_newcomers(self, rows: Examples) -> Self:
         extended = copy(self)
@@ -90,60 +109,88 @@ class CierPlus(WritingFromRating):
             self.facts
             | biases_with_newcomers(self.facts, rows)
             | habits.habits_with_newcomers(self.facts, self.tokenizer, rows)
-            | phrases_with_newcomers(self.facts, self.tokenizer, rows)
+            | phrases.phrases_with_newcomers(self.facts, self.tokenizer, rows)
         )
-        extended._sentences = [Sentences(extended.facts, side) for side in habits.SIDES]
+        extended._sentences = [phrases.Sentences(extended.facts, side) for side in habits.SIDES]
         return extended
+
+    def predict(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, list[str]]:
+        predicted, texts = self.rate(pairs), {}
+        fed = predicted.clamp(1, 5) if ratings is None else ratings
+        limit, width, is_usual = (
+            self.dimensions.max_tokens,
+            self.config.beam_width,
+            self._usual(fed),
+        )
+        for rows in (is_usual.nonzero()[:, 0], (~is_usual).nonzero()[:, 0]):
+            if len(rows):
+                _, state = self.start(pairs[rows], fed[rows])
+                sentences = beam_decode(state, Vocabulary.EOS, limit, width, _HOPELESS)
+                texts |= dict(zip(rows.tolist(), self.texts(sentences), strict=True))
+        return predicted, [texts[row] for row in range(len(pairs))]
 
     @torch.inference_mode()
     def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
+        """The state numbers the tokens as `vocabulary` does."""
         predicted, config, device = self.rate(pairs), self.config, self.language_model.device
-        state = self._writing(predicted.clamp(1, 5) if ratings is None else ratings)
-        of_user, of_item = (
-            self._sentences[0].of(pairs.user_idx),
-            self._sentences[1].of(pairs.item_idx),
-        )
-        raised = self._gains(pairs) - config.invention_penalty * self._unnamed(of_item, pairs)
-        weights = self.facts["habit_weights"].sum(1).tolist()
-        late = (
-            torch.arange(self.dimensions.max_tokens + 1) - self.dimensions.max_tokens // 2
-        ).clamp(min=0)
+        fed = predicted.clamp(1, 5) if ratings is None else ratings
+        network = Narrowed(self.language_model, self.vocabulary.tokens)
+        state = self._writing(network, fed, 0 if self._usual(fed).all() else config.guidance)
+
+        of_user, of_item = self._histories(pairs)
+        side_weights = self.facts["habit_weights"].sum(1).tolist()
+        invention = config.invention_penalty * self._unnamed(of_item)
+        endings, is_whole = self._feature_endings, self._feature_endings[:, 0] == NO_TOKEN
+        raised = self._gains(pairs).index_add_(1, endings[is_whole, 1], -invention[:, is_whole])
+        rarity = (habits.idf(self.facts["token_rates"][0]) / _COMMON_IDF).clamp(max=1).square()
+        limit = self.dimensions.max_tokens
+        is_rewarded = torch.arange(limit + 1) < _REWARDED_SHARE * limit
         return predicted, Steered(
             state,
-            # A backbone may have more logits than its tokenizer has tokens.
-            send(pad(raised, (0, state.logits.shape[1] - raised.shape[1])), device),
-            list(zip((send(of_user, device), send(of_item, device)), weights, strict=True)),
-            config.phrase_weight,
-            config.plausible_within,
-            config.repetition_penalty,
-            self.eos,
-            send(_EARLY_END + _LATE_END * late, device),
+            send(raised, device),
+            list(zip((send(of_user, device), send(of_item, device)), side_weights, strict=True)),
+            feature_endings=send(endings[~is_whole], device),
+            ending_penalties=send(invention[:, ~is_whole], device),
+            stems=send(self._stems, device),
+            repetition_penalties=send(config.repetition_penalty * pad(rarity, (1, 0)), device),
+            length_rewards=send(config.length_reward * is_rewarded, device),
+            phrase_weight=config.phrase_weight,
+            gain_decay=config.gain_decay,
+            plausible_within=config.plausible_within,
         )
+
+    def texts(self, sentences: list[list[int]]) -> list[str]:
+        return self.vocabulary.texts(sentences)
 
     def details(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[None, list[str]]:
         """The keyword is the feature that the history raises most, of those that the item has."""
-        features = self.facts["feature_tokens"]
-        named = ~self._unnamed(self._sentences[1].of(pairs.item_idx), pairs)
-        gains = pad((self._gains(pairs) * named)[:, features], (0, 1))
-        best, places = gains.max(dim=1)
-        tokens = pad(features, (0, 1))[places].tolist()
-        chosen = zip(tokens, best.tolist(), strict=True)
+        before, tokens = self._feature_endings.T
+        is_named = ~self._unnamed(self._histories(pairs)[1]) & (before == NO_TOKEN)
+        best, places = pad(self._gains(pairs)[:, tokens] * is_named, (0, 1)).max(dim=1)
+        chosen = zip(pad(tokens, (0, 1))[places].tolist(), best.tolist(), strict=True)
         return None, self.texts([[token] if gain > 0 else [] for token, gain in chosen])
+
+    def _usual(self, ratings: Tensor) -> Tensor:
+        return (ratings - float(self.facts["mean_rating"])).abs() < _USUAL_WITHIN
+
+    def _histories(self, pairs: Pairs) -> list[Tensor]:
+        """The user's sentences and the item's, [pairs, sentences, tokens] each."""
+        sides = zip(self._sentences, (pairs.user_idx, pairs.item_idx), strict=True)
+        return [self.vocabulary.numbers(side.of(owners)).long() for side, owners in sides]
 
     def _gains(self, pairs: Pairs) -> Tensor:
         """[pairs, vocabulary]. A row with a thin history gets gains as large as any other's."""
         config, rates = self.config, self.facts["token_rates"][0]
         excess = habits.excess(self.facts, "user", pairs.user_idx)
         excess += config.item_emphasis * habits.excess(self.facts, "item", pairs.item_idx)
-        gains = config.habit_weight * normalize(excess * habits.idf(rates))
-        ratios = (1 + excess / rates.clamp(min=1e-9)).clamp(min=_LEAST_RATIO)
-        gains += config.rarity_weight * ratios.log()
-        return gains
+        # A gain for a word's later pieces would attach them to other words.
+        stress = habits.idf(rates).sqrt() * self._begins_word[1:]
+        gains = config.habit_weight * normalize(excess * stress)
+        gains = gains.maximum(_LACKING_SHARE * gains)
+        gains += config.rarity_weight * (1 + excess / rates).clamp(min=_LEAST_RATIO).log()
+        return pad(gains, (1, 0))
 
-    def _unnamed(self, of_item: Tensor, pairs: Pairs) -> Tensor:
-        """[pairs, vocabulary]: the features that none of the item's sentences name."""
-        unnamed = torch.zeros(len(pairs), 1 + self.facts["token_rates"].shape[1], dtype=torch.bool)
-        unnamed[:, 1 + self.facts["feature_tokens"]] = (
-            (of_item >= 0).flatten(1).any(1, keepdim=True)
-        )
-        return unnamed.scatter_(1, 1 + of_item.flatten(1), False)[:, 1:]
+    def _unnamed(self, of_item: Tensor) -> Tensor:
+        """[pairs, features]: those that none of the item's sentences name, if it has any."""
+        has_sentences = (of_item != NO_TOKEN).flatten(1).any(dim=1, keepdim=True)
+        return has_sentences & ~phrases.hold(of_item, self._feature_endings)

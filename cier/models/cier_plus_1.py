@@ -43,7 +43,8 @@ class CierPlus1(WritingFromRating):
         filler = continuation(self.tokenizer, ",")[-1]
         tokens = tokens.masked_fill((tokens == NO_TOKEN) | (tokens == self.eos), filler)
         predicted = self.rate(pairs)
-        state = self._writing(predicted.clamp(1, 5) if ratings is None else ratings, tokens)
+        fed = predicted.clamp(1, 5) if ratings is None else ratings
+        state = self._writing(self.language_model, fed, self.config.guidance, tokens)
         return predicted, Penalised(state, self.config.repetition_penalty)
 
     def details(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[None, list[str]]:

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from cier.backbone.continuation import start_writing, teacher_force
+from cier.backbone.continuation import Network, start_writing, teacher_force
 from cier.backbone.prompt import NO_TOKEN, continuation, encode_targets, opening
 from cier.decoding import DecodingState, Guided
 from cier.devices import send
@@ -54,16 +54,18 @@ class WritingFromRating(Adapted):
     def rate(self, pairs: Pairs) -> Tensor:
         return rate_by_biases(self.facts, pairs).float()
 
-    def _writing(self, ratings: Tensor, tokens: Tensor | None = None) -> DecodingState:
+    def _writing(
+        self, network: Network, ratings: Tensor, guidance: float, tokens: Tensor | None = None
+    ) -> DecodingState:
         def at(given: Tensor) -> DecodingState:
             lead = self._lead(given, tokens)
-            return start_writing(self.language_model, lead, self.dimensions.max_tokens)[1]
+            return start_writing(network, lead, self.dimensions.max_tokens)[1]
 
-        if not self.config.guidance:
+        if not guidance:
             return at(ratings)
         # Against the mean rating, not the opposite one, so that a usual rating is left alone.
         usual = torch.full_like(ratings, float(self.facts["mean_rating"]))
-        return Guided(at(ratings), at(usual), self.config.guidance)
+        return Guided(at(ratings), at(usual), guidance)
 
     def _lead(self, ratings: Tensor, tokens: Tensor | None = None) -> Tensor:
         """[rows, positions, width]: all that comes before the sentence, with any such `tokens`."""

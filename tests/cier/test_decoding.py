@@ -1,8 +1,10 @@
+from itertools import product
+
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cier.decoding import Guided, Penalised, greedy_decode
+from cier.decoding import Guided, Penalised, beam_decode, greedy_decode
 
 EOS = 0
 
@@ -56,3 +58,53 @@ def test_guidance_moves_each_row_away_from_its_own_other():
     own = [[5.0, 0, 0], [0, 2, 1.5], [0, 2, 1.5]]
     other = [[5.0, 0, 0], [0, 2, 1.0], [0, 2, 1.5]]
     assert greedy_decode(Guided(Constant(own), Constant(other), 2), EOS, 2) == [[], [2, 2], [1, 1]]
+
+
+class Chain:
+    """Each row has a table of logits [positions, last token, next token]."""
+
+    def __init__(self, tables):
+        self.tables, self.last = tables, torch.zeros(len(tables), dtype=torch.long)
+        self.fed = 0
+
+    @property
+    def logits(self):
+        return self.tables[torch.arange(len(self.last)), 0, self.last]
+
+    def step(self, tokens):
+        self.tables, self.last = self.tables[:, 1:], tokens
+        self.fed += len(tokens)
+
+    def keep(self, rows):
+        self.tables = self.tables[rows]
+
+
+def random_tables(seed, rows, limit, tokens=4):
+    shape = rows, limit + 1, tokens, tokens
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+@given(st.integers(0, 999), st.integers(1, 4), st.integers(1, 3))
+def test_a_beam_that_holds_every_draft_finds_the_best_whole_sentence(seed, rows, limit):
+    def score(table, sentence):
+        steps = zip([0, *sentence], [*sentence, EOS], strict=True)
+        return sum(table[position, *step] for position, step in enumerate(steps))
+
+    tables = random_tables(seed, rows, limit)
+    every = [list(each) for n in range(1, limit + 1) for each in product([1, 2, 3], repeat=n)]
+    expected = [max(every, key=lambda sentence: score(table, sentence)) for table in tables]
+    assert beam_decode(Chain(tables), EOS, limit, width=3**limit) == expected
+
+
+@given(st.integers(0, 999), st.integers(1, 5), st.floats(0, 3))
+def test_a_rows_search_does_not_depend_on_the_others(seed, width, hopeless):
+    tables = random_tables(seed, 5, 6) - 1
+    alone = [beam_decode(Chain(each[None]), EOS, 6, width, hopeless)[0] for each in tables]
+    assert beam_decode(Chain(tables), EOS, 6, width, hopeless) == alone
+    assert all(1 <= len(sentence) <= 6 for sentence in alone)
+
+
+def test_hopeless_drafts_cost_nothing():
+    state = Chain(torch.full((1, 21, 4, 4), -1.0))
+    assert list(map(len, beam_decode(state, EOS, 20, width=2, hopeless=1.5))) == [1]
+    assert state.fed == 2 * 3

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from cier.backbone import attention
-from cier.backbone.attention import PackedRows
+from cier.backbone.attention import CachedRows, PackedRows
 from cier.backbone.language_model import load_causal_model
 from cier.backbone.lora import LoraModel
 from cier.errors import UserError
@@ -42,6 +42,22 @@ def test_packed_rows_equal_rows_run_alone(family, prefix, lengths):
     for row, length in enumerate(lengths):
         alone = plain(torch.cat([shared, tokens[row, :length]])[None]).logits[0, prefix:]
         torch.testing.assert_close(fast.logits(hidden[layout.index[row, :length]]), alone)
+
+
+@settings(max_examples=20)
+@given(st.lists(st.lists(st.integers(0, 99), min_size=1, max_size=6), min_size=1, max_size=4))
+@torch.no_grad()
+def test_cached_rows_may_be_dropped_moved_and_repeated(choices):
+    plain = tiny("llama", **LLAMA_STYLE)
+    fast = LoraModel(tiny("llama", **LLAMA_STYLE), "attention", 2, 2, 0)
+    written, cache = torch.randint(1, 64, (3, 2)), CachedRows(6, fast.device)
+    fast.extend(fast.embed(written), cache)
+    for chosen in choices:
+        rows, tokens = torch.tensor(chosen) % len(written), torch.randint(1, 64, (len(chosen), 1))
+        cache.keep(rows)
+        written = torch.cat([written[rows], tokens], dim=1)
+        logits = fast.logits(fast.extend(fast.embed(tokens), cache))
+        torch.testing.assert_close(logits, plain(written).logits[:, -1])
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import math
+import random
 from dataclasses import replace
 
 import polars as pl
@@ -61,10 +63,10 @@ def test_a_little_known_item_leans_toward_those_with_its_feature():
 
 def test_guidance_leaves_the_mean_rating_alone_and_strengthens_another(backbone):
     def logits(rating, guidance):
-        model = tiny(backbone, guidance=guidance)
-        model.prepare_inference()
-        return model._writing(torch.full((6,), rating)).logits
+        return model._writing(model.language_model, torch.full((6,), rating), guidance).logits
 
+    model = tiny(backbone)
+    model.prepare_inference()
     mean = float(EXAMPLES.ratings.mean())
     usual, low = logits(mean, 0), logits(1.0, 0)
     assert (low - usual).abs().max() > 0.01
@@ -76,7 +78,7 @@ def test_guidance_leaves_the_mean_rating_alone_and_strengthens_another(backbone)
 def test_unsteered_it_steps_as_it_is_teacher_forced(backbone):
     model = tiny(backbone, guidance=0).eval()
     rows = model.encode(EXAMPLES)
-    state, stepped = model._writing(rows["rating"]), []
+    state, stepped = model._writing(model.language_model, rows["rating"], 0), []
     for column in rows["target"].T.long():
         stepped.append(state.logits)
         state.step(column.clamp(min=0))
@@ -93,20 +95,20 @@ def test_the_predicted_rating_is_explained_as_if_it_were_given(backbones):
     assert model.predict(EXAMPLES.pairs, torch.ones(6))[1] != texts
 
 
-def test_a_written_token_loses_the_penalty(backbones):
-    def second_logits(penalty):
-        model = tiny(backbones["sentencepiece"], repetition_penalty=penalty, phrase_weight=0)
+def test_only_unusual_ratings_are_guided_whatever_their_batch(backbones):
+    def written(guidance, rows=slice(None)):
+        model = tiny(backbones["sentencepiece"], guidance=guidance)
         model.prepare_inference()
-        _, state = model.start(EXAMPLES.pairs)
-        with torch.inference_mode():
-            state.step(torch.full((6,), 7))
-        return state.logits
+        return model.predict(EXAMPLES.pairs[rows], ratings[rows])[1]
 
-    lost = second_logits(0) - second_logits(3)
-    torch.testing.assert_close(lost[:, 7], torch.full((6,), 3.0))
-    assert lost.count_nonzero() == 6
+    ratings = torch.tensor([1.0, 3.0, 5.0, 3.5, 1.0, 3.3])  # the mean is 3.25
+    plain, guided = written(0), written(20)
+    assert guided[1::2] == plain[1::2] and guided[::2] != plain[::2]
+    assert guided == [written(20, slice(row, row + 1))[0] for row in range(6)]
 
 
+NOUNS = """cat dog hat map pen cup box car bus sun sea sky tree road door wall book lamp fish bird
+milk rice salt wine""".split()
 # Each user has an ending, and each item a feature.
 ENDINGS, FEATURES = ["to me", "for sure", "at last", "all day"], ["pool", "bed", "view"]
 PLANTED = rows_of(
@@ -119,38 +121,101 @@ PLANTED = rows_of(
 )
 
 
-def token(word):
-    [only] = load_tokenizer(SMOLLM2).encode(f" {word}")
-    return only
+def pieces(text):
+    return load_tokenizer(SMOLLM2).encode(f" {text}")
 
 
-def steering(model, user, item, *words):
-    """What the history adds to the logits after these words."""
+def steering(model, user, item, text=""):
+    """What the history adds to the logits after this text, by each token's spelling."""
     with torch.inference_mode():
         _, state = model.eval().start(Pairs(torch.tensor([user]), torch.tensor([item])))
-        for word in words:
-            state.step(torch.tensor([token(word)]))
-    return (state.logits - state.state.logits)[0]
+        for token in pieces(text) if text else []:
+            state.step(model.vocabulary.numbers(torch.tensor([token])).long())
+    spellings = model.texts([[number] for number in range(len(model.vocabulary))])
+    return dict(zip(spellings, (state.logits - state.state.logits)[0].tolist(), strict=True))
+
+
+def steered(backbones, rows=PLANTED, **settings):
+    """With every token plausible, and no reward for length."""
+    usual = {"plausible_within": 99, "length_reward": 0, "guidance": 0}
+    return tiny(backbones["smollm2"], rows, **usual | settings)
 
 
 def test_the_users_and_the_items_words_are_raised_and_other_features_lowered(backbones):
-    model = tiny(backbones["smollm2"], PLANTED, plausible_within=99, phrase_weight=0)
+    model = steered(backbones, phrase_weight=0)
     added = steering(model, 1, 2)
-    assert set(added.topk(3).indices.tolist()) == set(map(token, ["view", "for", "sure"]))
-    assert added[token("pool")] < -model.config.invention_penalty
-    assert steering(model, UNSEEN, UNSEEN).count_nonzero() == 1  # the end of the sentence
+    assert set(sorted(added, key=added.get)[-3:]) == {"view", "for", "sure"}
+    assert added["pool"] < -model.config.invention_penalty
+    assert not any(steering(model, UNSEEN, UNSEEN).values())
     assert model.details(Pairs(torch.tensor([1, 1]), torch.tensor([2, UNSEEN])))[1] == ["view", ""]
 
 
 def test_a_token_that_the_backbone_finds_out_of_place_is_not_raised(backbones):
-    added = steering(tiny(backbones["smollm2"], PLANTED, plausible_within=1e-3), 1, 2)
-    assert added[token("view")] == 0 > added[token("pool")]
+    added = steering(steered(backbones, plausible_within=1e-3), 1, 2)
+    assert added["view"] == 0 > added["pool"]
 
 
-def test_a_phrase_goes_on_as_its_user_wrote_it(backbones):
-    model = tiny(backbones["smollm2"], PLANTED, plausible_within=99)
-    after = {word: steering(model, 1, UNSEEN, word)[token("sure")] for word in ("for", "at")}
-    assert after["for"] > after["at"] + 2
+def test_a_feature_of_several_tokens_is_lowered_where_it_would_end(backbones):
+    assert len(pieces("mouthfeel")) == 2
+    sentences = {0: "a good mouthfeel", 1: "a good mouth"}
+    rows = rows_of(*[(0, item, 4, own, "mouthfeel") for item, own in sentences.items()])
+    model = steered(backbones, rows, habit_weight=0, rarity_weight=0, phrase_weight=0)
+    penalty = model.config.invention_penalty
+    assert steering(model, 0, 1, "good mouth")["feel"] == pytest.approx(-penalty)
+    assert steering(model, 0, 0, "good mouth")["feel"] == 0
+    assert steering(model, 0, 1, "good")["feel"] == steering(model, 0, 1, "good")["mouth"] == 0
+
+
+def test_a_phrase_goes_on_as_its_user_wrote_it_once_two_tokens_match(backbones):
+    model = steered(backbones, gain_decay=0)
+    after = {
+        text: steering(model, 1, UNSEEN, text)["sure"] for text in ("fine for", "was for", "at")
+    }
+    assert after["fine for"] > after["was for"] + 2
+    assert after["was for"] == pytest.approx(after["at"])
+
+
+def test_a_written_word_loses_its_gain_in_every_form_and_shrinks_the_others(backbones):
+    words = ["sweet and sweetness with coffee", *NOUNS]
+    rows = rows_of(*[(n % 4, int(n > 3), 4, words[max(0, n - 3)], "") for n in range(len(words))])
+    model = steered(backbones, rows, phrase_weight=0, repetition_penalty=0)
+    before, after = steering(model, UNSEEN, 0), steering(model, UNSEEN, 0, "sweet")
+    assert before["sweetness"] > 1 and after["sweet"] == after["sweetness"] == 0
+    left = math.exp(-model.config.gain_decay * before["sweet"])
+    assert after["coffee"] == pytest.approx(left * before["coffee"], abs=1e-4)
+
+
+def test_repeating_costs_more_for_a_rare_word_and_most_for_a_pair(backbones):
+    rows = rows_of(*[(0, 0, 4, f"the {noun}", "") for noun in NOUNS])
+    model = steered(backbones, rows)
+    added = steering(model, UNSEEN, UNSEEN, "the cat the dog the")
+    assert added["the"] == added["hat"] == 0
+    assert added["cat"] == added["dog"] == pytest.approx(-22)
+    assert steering(model, UNSEEN, UNSEEN, "cat the")["cat"] == pytest.approx(-2)
+
+
+def test_length_is_rewarded_up_to_a_bound_and_ending_never(backbones):
+    model = steered(backbones, rows_of((0, 0, 4, " ".join(NOUNS), "")), length_reward=1.5)
+    early, late = (steering(model, UNSEEN, UNSEEN, " ".join(NOUNS[:n])) for n in (11, 12))
+    assert (early["wine"], late["wine"], early[""]) == (pytest.approx(1.5), 0, 0)
+
+
+def test_an_item_borrows_words_from_those_that_are_like_it():
+    """Items come in two kinds, and each has used only some of its kind's words."""
+    kinds, draw = [NOUNS[:12], NOUNS[12:]], random.Random(0)
+    sentences = [" ".join(draw.sample(kinds[n % 2], 3)) for n in range(180)]
+    rows = rows_of(*[(n // 60, n % 60, 4, own, "") for n, own in enumerate(sentences)])
+    facts = habits.fit_habits(load_tokenizer(SMOLLM2), rows)
+    added = dict(
+        zip(
+            facts["tokens"].tolist(),
+            habits.excess(facts, "item", torch.tensor([0]))[0],
+            strict=True,
+        )
+    )
+    unused = set(kinds[0]) - set(" ".join(sentences[::60]).split())
+    own, other = ([added[pieces(word)[0]] for word in words] for words in (unused, kinds[1]))
+    assert min(own) > 0 > max(other)
 
 
 def test_words_that_only_a_rows_own_text_holds_get_no_weight():
@@ -158,10 +223,6 @@ def test_words_that_only_a_rows_own_text_holds_get_no_weight():
     rows = rows_of(*[(n % 3, n % 4, 4, own, "") for n, own in enumerate(words)])
     assert habits.fit_habits(load_tokenizer(SMOLLM2), rows)["habit_weights"].max() < 1e-3
     assert habits.fit_habits(load_tokenizer(SMOLLM2), PLANTED)["habit_weights"].min() > 0.5
-
-
-NOUNS = """cat dog hat map pen cup box car bus sun sea sky tree road door wall book lamp fish bird
-milk rice salt wine""".split()
 
 
 def test_whole_reviews_teach_what_sentences_leave_out():
@@ -175,24 +236,28 @@ def test_whole_reviews_teach_what_sentences_leave_out():
     )
     whole = replace(rows, table=pl.DataFrame({"text": [f"A {own.upper()}" for own in named]}))
     for own_rows, is_raised in ((rows, False), (whole, True)):
-        facts = habits.fit_habits(load_tokenizer(SMOLLM2), own_rows)
+        facts = habits.fit_habits(tokenizer := load_tokenizer(SMOLLM2), own_rows)
         facts["habit_weights"] = torch.ones_like(facts["habit_weights"])
-        bags = habits._bags(load_tokenizer(SMOLLM2), own_rows)
-        facts |= habits._kept(facts, 1, bags, own_rows.pairs.item_idx.numpy(), 6)
+        facts["habit_blend"] = torch.tensor([[1.0, 0], [1, 0]])
+        bags = [bag[:, facts["tokens"].numpy()] for bag in habits._bags(tokenizer, own_rows)]
+        items = own_rows.pairs.item_idx
+        sums = [habits._sums(bag, items.numpy(), 6) for bag in bags]
+        facts |= habits._kept(facts, 1, sums, items.bincount())
         own = habits.excess(facts, "item", torch.tensor([0]))[0]
-        assert (own[token("pool")] > own[token("bed")] + 0.05) == is_raised
+        pool, bed = (own[facts["tokens"] == pieces(word)[0]] for word in ("pool", "bed"))
+        assert (pool > bed + 0.05) == is_raised
 
 
 def test_a_newcomer_is_served_from_their_rows_and_changes_nobody_else(backbones):
-    model = tiny(backbones["smollm2"], PLANTED, plausible_within=99)
+    model = steered(backbones)
     rows = rows_of(
         *[(4, 0, 1, "the pool was fine at last", "")] * 3,
         (0, 3, 5, "the bed", ""),
         (5, 1, 4, "", ""),
     )
     later = model.with_newcomers(rows)
-    assert steering(later, 4, 1)[token("last")] > steering(later, UNSEEN, 1)[token("last")] + 3
-    assert steering(later, 1, 3)[token("bed")] > 0 > steering(later, 1, 3)[token("pool")]
+    assert steering(later, 4, 1)["last"] > steering(later, UNSEEN, 1)["last"] + 3
+    assert steering(later, 1, 3)["bed"] > 0 > steering(later, 1, 3)["pool"]
     torch.testing.assert_close(steering(later, 5, 1), steering(model, UNSEEN, 1))
     torch.testing.assert_close(steering(later, 0, 0, "the"), steering(model, 0, 0, "the"))
     pairs = Pairs(torch.tensor([4, 0, UNSEEN]), torch.zeros(3, dtype=torch.long))
