@@ -30,7 +30,7 @@ _PENALTY_FACTOR = 1.5
 _LEAST_RATIO = 0.3  # to its usual chance, of a token that the history lacks
 _LACKING_SHARE = 0.3  # of its loss, for a token that the history has less often than usual
 _COMMON_IDF = 3.0  # below it, a token such as "the" may be repeated more cheaply
-_REWARDED_SHARE = 0.6  # of `max_tokens`
+_REWARDED_TOKENS = 12  # so that a sentence is neither a fragment nor padded out
 _HOPELESS = 2.0  # a draft this far behind a finished sentence is dropped
 # Guidance doubles the work, and changes little within this many stars of the mean rating.
 _USUAL_WITHIN = 0.5
@@ -73,7 +73,7 @@ class CierPlus(WritingFromRating):
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierPlusConfig(epochs=2, inference_batch_size=16),
         "medium": CierPlusConfig(**SMALL | MEDIUM | {"inference_batch_size": 64}, epochs=1),
-        "small": CierPlusConfig(**SMALL, epochs=1),
+        "small": CierPlusConfig(**SMALL | {"inference_batch_size": 128}, epochs=1),
         "smoke": CierPlusConfig(**SMOKE),
     }
     reads_tables = True
@@ -143,8 +143,7 @@ class CierPlus(WritingFromRating):
         endings, is_whole = self._feature_endings, self._feature_endings[:, 0] == NO_TOKEN
         raised = self._gains(pairs).index_add_(1, endings[is_whole, 1], -invention[:, is_whole])
         rarity = (habits.idf(self.facts["token_rates"][0]) / _COMMON_IDF).clamp(max=1).square()
-        limit = self.dimensions.max_tokens
-        is_rewarded = torch.arange(limit + 1) < _REWARDED_SHARE * limit
+        is_rewarded = torch.arange(self.dimensions.max_tokens + 1) < _REWARDED_TOKENS
         return predicted, Steered(
             state,
             send(raised, device),
