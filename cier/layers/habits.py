@@ -170,9 +170,10 @@ def _least_squares(batches: Iterable[tuple[Tensor, Tensor]], stress: Tensor) -> 
     from scipy.optimize import nnls
 
     tables = (torch.cat([columns, target[None]]).mul_(stress) for columns, target in batches)
-    products = sum((each.flatten(1) @ each.flatten(1).T).double().numpy() for each in tables)
+    products = torch.stack([each.flatten(1) @ each.flatten(1).T for each in tables])
+    gram = products.double().sum(0).numpy()
     # The same least squares, from its normal equations. The ridge settles sources that say nothing.
-    root = np.linalg.cholesky(products + np.eye(len(products)) * (1 + 1e-6 * products.trace())).T
+    root = np.linalg.cholesky(gram + np.eye(len(gram)) * (1 + 1e-6 * gram.trace())).T
     return torch.from_numpy(nnls(root[:, :-1], root[:, -1])[0]).float()
 
 

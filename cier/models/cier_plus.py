@@ -68,12 +68,16 @@ class CierPlusConfig(WordedConfig):
     length_reward: NonNegativeFloat = 1.2
 
 
+# A row is decoded as several drafts, so a batch has fewer rows than CIER's.
+_SMALL: dict[str, Any] = SMALL | {"epochs": 1, "inference_batch_size": 128}
+_MEDIUM: dict[str, Any] = _SMALL | MEDIUM | {"inference_batch_size": 64}
+
+
 class CierPlus(WritingFromRating):
-    # A row is decoded as several drafts, so a batch has fewer rows than CIER's.
     presets: ClassVar[dict[str, ModelConfig]] = {
         "paper": CierPlusConfig(epochs=2, inference_batch_size=16),
-        "medium": CierPlusConfig(**SMALL | MEDIUM | {"inference_batch_size": 64}, epochs=1),
-        "small": CierPlusConfig(**SMALL | {"inference_batch_size": 128}, epochs=1),
+        "medium": CierPlusConfig(**_MEDIUM),
+        "small": CierPlusConfig(**_SMALL),
         "smoke": CierPlusConfig(**SMOKE),
     }
     reads_tables = True
@@ -115,7 +119,8 @@ class CierPlus(WritingFromRating):
         return extended
 
     def predict(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, list[str]]:
-        predicted, texts = self.rate(pairs), {}
+        predicted = self.rate(pairs)
+        texts: dict[int, str] = {}
         fed = predicted.clamp(1, 5) if ratings is None else ratings
         limit, width, is_usual = (
             self.dimensions.max_tokens,
