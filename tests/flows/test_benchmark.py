@@ -29,7 +29,8 @@ from tests.support import (
 )
 
 DATASET = synthetic_sample(records=100, users=20, items=10)
-SMOKE = ["benchmark", "--preset", "smoke"]
+# Single answers are held to a batch's, and in bf16 a CPU rounds by the number of rows.
+SMOKE = ["benchmark", "--preset", "smoke", "--set=precision=fp32"]
 
 
 @pytest.fixture(scope="module")
