@@ -13,15 +13,19 @@ def spans(lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class History:
-    def __init__(self, owners: Tensor) -> None:
-        """`owners` holds each training row's user, or each one's item."""
-        by_owner = owners.argsort(stable=True)
-        self.counts = owners.bincount()
-        self._place = torch.empty_like(by_owner)  # of each row among its owner's
-        self._place[by_owner] = spans(self.counts)[1]
+    def __init__(self, owners: Tensor, originals: Tensor | None = None) -> None:
+        """`owners` holds each training row's user, or each one's item.
+
+        Rows that share one of `originals` count as that one row.
+        """
+        originals = torch.arange(len(owners)) if originals is None else originals
+        distinct, numbers = originals.unique(return_inverse=True)
+        order = owners[distinct].argsort(stable=True)
+        by_owner, self.counts = distinct[order], owners[distinct].bincount()
+        self._place = spans(self.counts)[1][order.argsort()][numbers]  # among its owner's rows
         # An unseen owner comes last, with as many rows as a typical one, drawn from everyone's.
         typical = self.counts.median()
-        anyones = torch.arange(int(typical)) * len(owners) // typical
+        anyones = distinct[torch.arange(int(typical)) * len(distinct) // typical]
         self._rows = torch.cat([by_owner, anyones])
         self._lengths = torch.cat([self.counts, typical[None]])
         self._starts = self._lengths.cumsum(0) - self._lengths

@@ -8,6 +8,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from cier.backbone.prompt import NO_TOKEN, encode_targets
 from cier.devices import send
+from cier.layers.copies import originals
 from cier.layers.history import History, spans
 from cier.layers.initial import uniform_embedding
 from cier.models.base import Dimensions, Examples, Tensors
@@ -33,6 +34,8 @@ def survey_reviews(dimensions: Dimensions, training: Examples) -> Tensors:
         "lengths": torch.cat(lengths),
         "user_idx": training.pairs.user_idx,
         "item_idx": training.pairs.item_idx,
+        "user_originals": originals(training, training.pairs.user_idx),
+        "item_originals": originals(training, training.pairs.item_idx),
     }
 
 
@@ -47,7 +50,10 @@ class Reviews:
         self.lengths = facts["lengths"]
         self.vocabulary = int(facts["tokens"].max()) + 1
         self.owners = {side: facts[f"{side}_idx"] for side in ("user", "item")}
-        self.histories = {side: History(owners) for side, owners in self.owners.items()}
+        self.histories = {  # A model of format 1 has no originals, and counted every row.
+            side: History(owners, facts.get(f"{side}_originals"))
+            for side, owners in self.owners.items()
+        }
         self._tokens = facts["tokens"]
         self._starts = self.lengths.cumsum(0) - self.lengths
 

@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 
 from cier.backbone.continuation import Forced
 from cier.devices import send
+from cier.layers.copies import originals
 from cier.layers.retrieval import SentenceEncoder, retrieve
 from cier.layers.vocabulary import Vocabulary
 from cier.models.base import Dimensions, Examples, Loss, ModelConfig, Tensors
@@ -85,19 +86,24 @@ class Erra(Peter):
             vocabulary.encode(list(numbers), 1)[:, 0], (1, 0), value=_NO_ASPECT
         ).long()
         users, items = training.pairs.user_idx, training.pairs.item_idx
-        chosen = frequent_aspects(users.tolist(), [numbers[name] for name in training.features])
-        facts["aspects"], facts["training_aspects"] = (first_tokens[each] for each in chosen)
+        kept, places = originals(training, users).unique(return_inverse=True)
+        aspects = [numbers[training.features[row]] for row in kept.tolist()]
+        of_user, of_review = frequent_aspects(users[kept].tolist(), aspects)
+        facts["aspects"] = first_tokens[of_user]
+        facts["training_aspects"] = first_tokens[of_review[places]]
 
         encoder = SentenceEncoder(config.retriever, config.retriever_layers, device)
         vectors = encoder(training.explanations, "encode sentences", survey_listener.get())
         for side, owners in (("user", users), ("item", items)):
-            of_owner, of_row = retrieve(training.explanations, vectors, owners)
+            kept, places = originals(training, owners).unique(return_inverse=True)
+            texts = [training.explanations[row] for row in kept.tolist()]
+            of_owner, of_row = retrieve(texts, vectors[kept], owners[kept])
             slots = {text: slot for slot, text in enumerate(dict.fromkeys(of_owner + of_row))}
             embedded = encoder(list(slots), f"encode what {side}s retrieve", survey_listener.get())
             known = embedded[[slots[text] for text in of_owner]]
             facts[f"{side}_retrieved"] = torch.cat([known, known.mean(0, keepdim=True)])
             facts[f"training_{side}_retrieved"] = embedded
-            facts[f"training_{side}_slot"] = torch.tensor([slots[text] for text in of_row])
+            facts[f"training_{side}_slot"] = torch.tensor([slots[text] for text in of_row])[places]
         return facts
 
     def _lead(self, rows: Tensors) -> Tensor:

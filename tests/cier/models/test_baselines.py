@@ -206,6 +206,22 @@ def test_a_training_row_never_sees_its_own_text(name):
     assert any(abs(rating_of_first_row(row) - unchanged) > 1e-5 for row in range(1, 6))
 
 
+@pytest.mark.parametrize("name", ["erra", "deepconn", "narre"])
+def test_a_training_row_never_sees_a_copy_of_its_own_text(name):
+    def rating_loss(row, word):
+        """The user's first review stands under two items."""
+        features = [word, word, "bed", "staff", "pool", "room", "gym"]
+        texts = [f"the {feature}" for feature in features]
+        pairs = Pairs(torch.tensor([0, 0, 0, 0, 1, 1, 1]), torch.tensor([0, 1, 2, 2, 0, 1, 2]))
+        rows = Examples(pairs, torch.arange(7.0) / 2 + 1, texts, features)
+        model = build(name, rows, length_percentile=1)
+        batch = {key: column[[row]] for key, column in model.encode(rows).items()}
+        return model(batch | {"row": torch.tensor([row])})["rating"].total.item()
+
+    changes = [abs(rating_loss(row, "room") - rating_loss(row, "gym")) for row in range(3)]
+    assert max(changes[:2]) < 1e-6 and changes[2] > 1e-5
+
+
 def test_erras_aspects_leave_the_rows_own_feature_out():
     of_user, of_row = frequent_aspects([0, 0, 0, 0, 1], [7, 7, 8, 9, 9])
     assert of_user.tolist() == [[7, 8], [9, 0], [7, 9]]
