@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 
 from cier.backbone.attention import CachedRows, PackedRows, Pattern
 from cier.backbone.language_model import LanguageModel
@@ -28,7 +28,7 @@ class Narrowed:
 
     def __init__(self, model: LanguageModel, tokens: Tensor) -> None:
         self._model, self._tokens = model, send(tokens, model.device)
-        self.length_step = model.length_step
+        self._head, self.length_step = model.head_of(self._tokens), model.length_step
 
     def forward(self, inputs: Tensor, pattern: Pattern) -> Tensor:
         return self._model.forward(inputs, pattern)
@@ -37,7 +37,7 @@ class Narrowed:
         return self._model.embed(self._tokens[tokens])
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._model.logits_of(hidden, self._tokens).log_softmax(dim=-1)
+        return linear(hidden.float(), *self._head).log_softmax(dim=-1)
 
 
 class Forced(NamedTuple):

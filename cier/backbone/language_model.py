@@ -96,9 +96,12 @@ class LanguageModel(nn.Module):
 
     def logits_of(self, hidden: Tensor, tokens: Tensor | slice) -> Tensor:
         """The logits of these tokens only, in fp32: bf16 would make ratings visibly coarse."""
+        return nn.functional.linear(hidden.float(), *self.head_of(tokens))
+
+    def head_of(self, tokens: Tensor | slice) -> tuple[Tensor, Tensor | None]:
+        """The output layer's weights and biases for these tokens, in fp32."""
         head = self.model.get_output_embeddings()
-        bias = None if head.bias is None else head.bias[tokens].float()
-        return nn.functional.linear(hidden.float(), head.weight[tokens].float(), bias)
+        return head.weight[tokens].float(), None if head.bias is None else head.bias[tokens].float()
 
     @torch.no_grad()
     def _switch_attention(self) -> None:

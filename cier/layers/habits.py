@@ -8,16 +8,17 @@ weights from least squares.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import batched, chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from cier.layers.copies import originals, without_copies
 from cier.layers.neighbours import candidates_among, neighbours_excess
 from cier.layers.vocabulary import MOST_IDF
-from cier.models.base import Examples, Tensors
+from cier.models.base import UNSEEN, Examples, Tensors
 from cier.pretrained import first_tokens
 
 SIDES = ("user", "item")
@@ -42,25 +43,32 @@ def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
     bags = _bags(tokenizer, training)
     used = np.setdiff1d(bags[0].indices, tokenizer.all_special_ids).astype(np.int64)
     bags = [bag[:, used] for bag in bags]
-    rates = torch.from_numpy(np.stack([bag.mean(0) for bag in bags]).astype(np.float32))
     owners = training.pairs.user_idx, training.pairs.item_idx
-    sums = [[_sums(bag, own.numpy(), int(own.max()) + 1) for bag in bags] for own in owners]
-    sample, stress = _LeftOut(bags, sums, rates, owners), idf(rates[0])
+    reviews = originals(training, owners[0])
+    distinct = reviews.unique()
+    rates = torch.from_numpy(np.stack([bag[distinct.numpy()].mean(0) for bag in bags])).float()
+    counted = [without_copies(training, own) for own in owners]
+    histories = [_Totals.of(bags, own, int(own.max()) + 1) for own in counted]
+    sample, stress = _LeftOut(bags, histories, rates, owners, distinct), idf(rates[0])
     weights = _least_squares(((each.flatten(0, 1), said) for _, each, said in sample), stress)
     facts = {
         "tokens": torch.from_numpy(used),
         "token_rates": rates,
         "habit_weights": weights.view(len(SIDES), -1),
     }
-    for side, own in enumerate(owners):
-        facts |= _kept(facts, side, sums[side], own.bincount())
-        facts[f"{SIDES[side]}_candidates"] = candidates_among(own)
+    for side, totals in enumerate(histories):
+        facts |= _kept(facts, side, totals)
+        facts[f"{SIDES[side]}_candidates"] = candidates_among(totals.rows)
+    # Another item may hold a copy of the row, and would be the nearest of neighbours.
+    is_alone = reviews[counted[1] != UNSEEN].bincount() == 1
 
     def blended(rows: Tensor, sources: Tensor) -> Tensor:
         own = torch.einsum("ab,abrv->arv", facts["habit_weights"], sources)
-        return torch.cat(
+        columns = torch.cat(
             [_with_neighbours(facts, SIDES[n], owners[n][rows], own[n]) for n in range(len(SIDES))]
         )
+        columns[-1] *= is_alone[rows, None]
+        return columns
 
     blend = _least_squares(((blended(rows, each), said) for rows, each, said in sample), stress)
     return facts | {"habit_blend": blend.view(len(SIDES), 2)}
@@ -69,14 +77,13 @@ def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
 def habits_with_newcomers(facts: Tensors, tokenizer: Any, rows: Examples) -> Tensors:
     """Each side's tables, with its new owners before the last row, which is UNSEEN's."""
     bags = _bags(tokenizer, rows, len(facts["token_rates"]))
-    has_text, tables = np.flatnonzero(bags[-1].sum(1)), {}
-    for side, own in enumerate((rows.pairs.user_idx.numpy(), rows.pairs.item_idx.numpy())):
+    bags = [bag[:, facts["tokens"].numpy()] for bag in bags]
+    has_text, tables = torch.from_numpy(bags[-1].sum(1) > 0), {}
+    for side, own in enumerate((rows.pairs.user_idx, rows.pairs.item_idx)):
         known = len(facts[f"{SIDES[side]}_tokens"]) - 1
-        new, count = has_text[own[has_text] >= known], max(0, int(own.max()) + 1 - known)
-        owners, used = own[new] - known, facts["tokens"].numpy()
-        sums = [_sums(bag[new][:, used], owners, count) for bag in bags]
-        counts = torch.from_numpy(np.bincount(owners, minlength=count))
-        for name, table in _kept(facts, side, sums, counts).items():
+        new = (own - known).where(has_text & (without_copies(rows, own) >= known), UNSEEN)
+        totals = _Totals.of(bags, new, max(0, int(own.max()) + 1 - known))
+        for name, table in _kept(facts, side, totals).items():
             tables[name] = torch.cat([facts[name][:-1], table])
     return tables
 
@@ -121,10 +128,19 @@ def _bag(tokenizer: Any, texts: Iterable[str], limit: int) -> Any:
     return sparse.vstack(parts, format="csr")
 
 
-def _sums(bag: Any, owners: Any, count: int) -> Any:
-    """[owners, vocabulary]: how many of each one's texts hold each token."""
-    ones = np.ones(len(owners), np.float32)
-    return sparse.csr_array((ones, (owners, np.arange(len(owners)))), (count, len(owners))) @ bag
+class _Totals(NamedTuple):
+    """Of every user, or of every item."""
+
+    rows: Tensor  # [owners]
+    sums: list[Any]  # for each source, [owners, tokens]: how many of those rows hold each token
+
+    @classmethod
+    def of(cls, bags: Sequence[Any], owners: Tensor, count: int) -> Self:
+        """A row whose owner is UNSEEN is left out."""
+        rows = (owners != UNSEEN).nonzero()[:, 0]
+        ones, places = np.ones(len(rows), np.float32), (owners[rows].numpy(), rows.numpy())
+        belonging = sparse.csr_array((ones, places), (count, len(owners)))
+        return cls(owners[rows].bincount(minlength=count), [belonging @ bag for bag in bags])
 
 
 def _excess(sums: Any, rows: Tensor, rates: Tensor, source: int) -> Tensor:
@@ -146,19 +162,19 @@ class _LeftOut:
     """A sample of the training rows, each left out of its own history."""
 
     bags: Sequence[Any]
-    sums: Sequence[Sequence[Any]]  # for each side and source
+    histories: Sequence[_Totals]  # for each side
     rates: Tensor
     owners: Sequence[Tensor]
+    rows: Tensor  # to draw from: one for each review
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Some rows' numbers, their excess [sides, sources, rows, tokens], and what they said."""
-        sample = torch.from_numpy(np.random.default_rng(0).permutation(len(self.owners[0])))
-        others = [own.bincount()[own] - 1 for own in self.owners]
+        sample = self.rows[np.random.default_rng(0).permutation(len(self.rows))]
         for rows in sample[:_FITTED_ROWS].split(_ROWS_AT_ONCE):
             texts = [bag[rows.numpy()] for bag in self.bags]
             sources = [
-                _excess(sums[own[rows].numpy()] - texts[n], count[rows], self.rates, n)
-                for own, count, of_side in zip(self.owners, others, self.sums, strict=True)
+                _excess(sums[own[rows].numpy()] - texts[n], counts[own[rows]] - 1, self.rates, n)
+                for own, (counts, of_side) in zip(self.owners, self.histories, strict=True)
                 for n, sums in enumerate(of_side)
             ]
             said = torch.from_numpy(texts[0].toarray()) - self.rates[0]
@@ -177,9 +193,10 @@ def _least_squares(batches: Iterable[tuple[Tensor, Tensor]], stress: Tensor) -> 
     return torch.from_numpy(nnls(root[:, :-1], root[:, -1])[0]).float()
 
 
-def _kept(facts: Tensors, side: int, sums: Sequence[Any], counts: Tensor) -> Tensors:
+def _kept(facts: Tensors, side: int, totals: _Totals) -> Tensors:
     """Each owner's tokens, and their excess. The last row has none, for an unseen owner."""
     rates, weights = facts["token_rates"], facts["habit_weights"][side]
+    counts, sums = totals
     shape = len(counts) + 1, min(_KEPT, rates.shape[1])
     tokens, kept = torch.zeros(shape, dtype=torch.int32), torch.zeros(shape)
     for start in range(0, len(counts), _ROWS_AT_ONCE):

@@ -9,9 +9,9 @@ _NEIGHBOURS = 20
 _MOST_CANDIDATES = 4_096
 
 
-def candidates_among(owners: Tensor) -> Tensor:
-    """`owners` holds each training row's user, or each one's item."""
-    return owners.bincount().argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
+def candidates_among(rows: Tensor) -> Tensor:
+    """`rows` counts those of each user, or of each item."""
+    return rows.argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
 
 
 def neighbours_excess(

@@ -5,14 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 from cier.backbone.prompt import NO_TOKEN, continuation, encode_targets
+from cier.layers.copies import without_copies
 from cier.layers.habits import SIDES
 from cier.layers.history import History
-from cier.models.base import UNSEEN, Examples, Tensors
+from cier.models.base import UNSEEN, Examples, Pairs, Tensors
 
 _SENTENCE_TOKENS = 24
 _MOST_SENTENCES = 128  # that are read of one user or item
+# The tokens that must match before a phrase goes on. With one, a sentence hops from phrase to
+# phrase at every "the", and its grammar breaks.
+_CONTEXT = 2
+_LONGEST_BORROWED = 6  # tokens in a row, after which a sentence is followed no further
+_COMMONPLACE_WRITERS = 3  # of one sentence, which is then nobody's own
 _PRIOR_FOLLOWERS = 3  # that say nothing, so that a token seen once does not decide what follows
 
 
@@ -43,39 +50,70 @@ def _sentences(tokenizer: Any, rows: Examples) -> Tensors:
     tokens[[not sentence for sentence in rows.explanations]] = NO_TOKEN
     return {
         "sentences": tokens,
-        "user_idx": rows.pairs.user_idx.int(),
-        "item_idx": rows.pairs.item_idx.int(),
+        "user_idx": without_copies(rows, rows.pairs.user_idx).int(),
+        "item_idx": without_copies(rows, rows.pairs.item_idx).int(),
     }
 
 
 class Sentences:
-    """Those of every user, or of every item."""
+    """Those of every user and of every item."""
 
-    def __init__(self, facts: Tensors, side: str) -> None:
-        owners = facts[f"{side}_idx"].long()
-        self._rows = (owners != UNSEEN).nonzero()[:, 0]
-        self._tokens, self._history = facts["sentences"], History(owners[self._rows])
+    def __init__(self, facts: Tensors) -> None:
+        self._tokens = facts["sentences"]
+        owners = [facts[f"{side}_idx"].long() for side in SIDES]
+        self._rows = [(own != UNSEEN).nonzero()[:, 0] for own in owners]
+        self._histories = [History(own[own != UNSEEN]) for own in owners]
+        self._is_commonplace = _writers(self._tokens, self._rows[0]) >= _COMMONPLACE_WRITERS
 
-    def of(self, owners: Tensor) -> Tensor:
-        """[owners, sentences, tokens], filled up with NO_TOKEN. An unseen owner has none."""
-        rows, counts = self._history.rows(owners, limit=_MOST_SENTENCES)
-        sentences = self._tokens[self._rows[rows]].long().split(counts.tolist())
-        padded = torch.nn.utils.rnn.pad_sequence(list(sentences), True, NO_TOKEN)
-        return padded.masked_fill((owners == UNSEEN)[:, None, None], NO_TOKEN)
+    def of(self, pairs: Pairs, personal: bool = False) -> list[Tensor]:
+        """The user's and the item's, [pairs, sentences, tokens] each, filled up with NO_TOKEN.
+
+        An unseen owner has none. The `personal` ones leave out what several people wrote alike.
+        """
+        found = []
+        for side, owners in enumerate((pairs.user_idx, pairs.item_idx)):
+            places, counts = self._histories[side].rows(owners, limit=_MOST_SENTENCES)
+            rows = self._rows[side][places]
+            is_left_out = (owners == UNSEEN).repeat_interleave(counts)
+            if personal:
+                is_left_out |= self._is_commonplace[rows]
+            tokens = self._tokens[rows].long().masked_fill(is_left_out[:, None], NO_TOKEN)
+            found.append(pad_sequence(list(tokens.split(counts.tolist())), True, NO_TOKEN))
+        return found
 
 
-def followers(sentences: Tensor, last: Tensor, vocabulary: int) -> Tensor:
-    """[rows, vocabulary]: each token's share of those that follow a row's `last` tokens.
+def _writers(sentences: Tensor, counted: Tensor) -> Tensor:
+    """For each sentence, how many of the `counted` rows have it."""
+    # By a hash, since `unique` takes far longer over whole rows.
+    weights = torch.randint(2**40, (_SENTENCE_TOKENS,), generator=torch.Generator().manual_seed(0))
+    distinct, numbers = (sentences * weights).sum(1).unique(return_inverse=True)
+    return numbers[counted].bincount(minlength=len(distinct))[numbers]
 
-    In `last` [rows, context], NO_TOKEN stands for what is before a sentence's beginning.
-    """
-    before = pad(sentences[:, :, :-1], (last.shape[1], 0), value=NO_TOKEN)
-    is_after = (before.unfold(2, last.shape[1], 1) == last[:, None, None]).all(dim=3)
+
+def followers(sentences: Tensor, written: Tensor, vocabulary: int) -> Tensor:
+    """[rows, vocabulary]: each token's share of those that follow the end of what a row wrote."""
+    is_after = _stands_after(sentences, written, _CONTEXT)
+    if written.shape[1] >= _LONGEST_BORROWED:
+        is_after &= ~_stands_after(sentences, written, _LONGEST_BORROWED)
     follows = (is_after & (sentences != NO_TOKEN)).flatten(1).float()
     shares = follows / (follows.sum(1, keepdim=True) + _PRIOR_FOLLOWERS)
-    return shares.new_zeros(len(last), vocabulary).scatter_add_(
+    return shares.new_zeros(len(written), vocabulary).scatter_add_(
         1, sentences.flatten(1).clamp(min=0), shares
     )
+
+
+def has_whole(sentences: Tensor, written: Tensor) -> Tensor:
+    """[rows]: whether what a row wrote is one of its sentences, from beginning to end."""
+    ended = pad(written, (0, 1), value=NO_TOKEN)[:, None, :_SENTENCE_TOKENS]
+    is_same = (sentences[:, :, : ended.shape[2]] == ended).all(dim=2)
+    return (is_same & (sentences[:, :, 0] != NO_TOKEN)).any(dim=1)
+
+
+def _stands_after(sentences: Tensor, written: Tensor, length: int) -> Tensor:
+    """Which tokens of the sentences follow the last `length` that were written, or as few."""
+    last = pad(written, (length, 0), value=NO_TOKEN)[:, None, None, -length:]
+    before = pad(sentences[:, :, :-1], (length, 0), value=NO_TOKEN)
+    return (before.unfold(2, length, 1) == last).all(dim=3)
 
 
 def hold(sentences: Tensor, endings: Tensor) -> Tensor:

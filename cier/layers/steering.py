@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from cier.backbone.prompt import NO_TOKEN
 from cier.decoding import DecodingState, Guided
-from cier.layers.phrases import followers
+from cier.layers.phrases import followers, has_whole
 from cier.layers.vocabulary import Vocabulary
 
-# The tokens that must match before a phrase goes on. With one, a sentence hops from phrase to
-# phrase at every "the", and its grammar breaks.
-_PHRASE_CONTEXT = 2
 # A phrase counts for little where the backbone already gives its next token this chance.
 _LIKELY = 0.02
-_REPEATED_PAIR = 20.0  # the cost of writing the same two tokens in a row again
+# The cost of writing the same two tokens in a row again, or of ending as a copy of a sentence.
+_ALL_BUT_BARRED = 20.0
 
 
 @dataclass
@@ -26,6 +25,7 @@ class Steered:
     raised: Tensor  # [rows, vocabulary]: a token's gain is spent once it is written
     # Each side's [rows, sentences, tokens], with the weight of its phrases.
     sentences: list[tuple[Tensor, float]]
+    personal: Tensor  # those of both sides that must not be written again whole
     # The last two tokens of each longer feature [features, 2], and what it costs each row to
     # write them [rows, features].
     feature_endings: Tensor
@@ -35,11 +35,10 @@ class Steered:
     length_rewards: Tensor  # [positions]
     phrase_weight: float
     gain_decay: float
-    plausible_within: float  # of the best log-probability
 
     def __post_init__(self) -> None:
         rows, device = len(self.raised), self.raised.device
-        self._written = torch.full((rows, _PHRASE_CONTEXT), NO_TOKEN, device=device)
+        self._written = torch.empty(rows, 0, dtype=torch.long, device=device)
         self._origins = torch.arange(rows, device=device)  # each draft's row among the first
         self._steer()
 
@@ -61,20 +60,17 @@ class Steered:
 
     def _steer(self) -> None:
         own = self.state.unguided if isinstance(self.state, Guided) else self.state.logits
-        added = self.raised + (self.state.logits - own)
-        if self.phrase_weight:
-            usual, context = own.exp() + _LIKELY, self._written[:, -_PHRASE_CONTEXT:]
-            for sentences, weight in self.sentences:
-                shares = followers(sentences[self._origins], context, own.shape[1])
-                added += self.phrase_weight * shares.mul_(weight).div_(usual).log1p_()
-        # No gain, nor guidance, may force in a token that the backbone finds out of place.
-        is_out_of_place = own < own.amax(dim=1, keepdim=True) - self.plausible_within
-        self.logits = own + added.clamp(max=0).where(is_out_of_place, added)
+        self.logits = self.state.logits + self.raised
+        written, usual = self._written, own.exp() + _LIKELY
+        for sentences, weight in self.sentences:
+            shares = followers(sentences[self._origins], written, own.shape[1])
+            self.logits += self.phrase_weight * shares.mul_(weight).div_(usual).log1p_()
 
-        written, last = self._written[:, _PHRASE_CONTEXT:], self._written[:, -1:]
+        last = pad(written, (1, 0), value=NO_TOKEN)[:, -1:]
         self.logits += self.length_rewards[written.shape[1]]
-        self.logits.scatter_add_(1, written[:, 1:], -_REPEATED_PAIR * (written[:, :-1] == last))
+        self.logits.scatter_add_(1, written[:, 1:], -_ALL_BUT_BARRED * (written[:, :-1] == last))
         before, after = self.feature_endings.T
         costs = self.ending_penalties[self._origins] * (before == last)
         self.logits.index_add_(1, after, costs, alpha=-1)
-        self.logits[:, Vocabulary.EOS] = own[:, Vocabulary.EOS]
+        is_copy = has_whole(self.personal[self._origins], written)
+        self.logits[:, Vocabulary.EOS] = own[:, Vocabulary.EOS] - _ALL_BUT_BARRED * is_copy

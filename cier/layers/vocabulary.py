@@ -1,5 +1,6 @@
 """A tokenizer narrowed to some of its tokens."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ def training_tokens(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Te
 
 
 _STEM_LENGTH = 5  # with the mark of a space that begins a word
+_SHORT_STEM = re.compile(r"^(.\w\w(\w))(?:s|\2y)$")  # as in nuts and sunny
 MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
 
 
@@ -43,16 +45,13 @@ class Vocabulary:
     def stems(self) -> Tensor:
         """A number for each token, shared by those that begin alike, as malt and malty do."""
         spellings = self.tokenizer.convert_ids_to_tokens(self.tokens.tolist())
-        stems = [spelling[:_STEM_LENGTH] for spelling in spellings]
+        stems = [_SHORT_STEM.sub(r"\1", spelling)[:_STEM_LENGTH] for spelling in spellings]
         return torch.from_numpy(np.unique(stems, return_inverse=True)[1])
 
     def begins_word(self) -> Tensor:
         """Whether each token is written after a space."""
-        tokens = self.tokens.tolist()
-        twice = self.tokenizer.batch_decode(
-            [[token, token] for token in tokens], clean_up_tokenization_spaces=False
-        )
-        return torch.tensor([" " in text.strip() for text in twice])
+        twice = self.texts([[number, number] for number in range(len(self))])
+        return torch.tensor([" " in text for text in twice])
 
     def encode(self, texts: Sequence[str], max_tokens: int) -> Tensor:
         """[texts, max_tokens], filled up with NO_TOKEN.

@@ -30,10 +30,13 @@ _PENALTY_FACTOR = 1.5
 _LEAST_RATIO = 0.3  # to its usual chance, of a token that the history lacks
 _LACKING_SHARE = 0.3  # of its loss, for a token that the history has less often than usual
 _COMMON_IDF = 3.0  # below it, a token such as "the" may be repeated more cheaply
-_REWARDED_TOKENS = 12  # so that a sentence is neither a fragment nor padded out
+# So that a sentence is neither a fragment nor padded out. Fewer, if most reviewers write fewer.
+_REWARDED_TOKENS = 12
 _HOPELESS = 2.0  # a draft this far behind a finished sentence is dropped
 # Guidance doubles the work, and changes little within this many stars of the mean rating.
 _USUAL_WITHIN = 0.5
+# At a good rating the backbone has no complaint to follow these with, and writes more praise.
+_HEDGES = {"but", "though", "although", "however"}
 
 
 class CierPlusConfig(WordedConfig):
@@ -46,8 +49,8 @@ class CierPlusConfig(WordedConfig):
         "item_emphasis",
         "gain_decay",
         "phrase_weight",
-        "plausible_within",
         "invention_penalty",
+        "hedging_penalty",
         "beam_width",
         "length_reward",
     }
@@ -57,13 +60,14 @@ class CierPlusConfig(WordedConfig):
     item_bias_penalty: PositiveFloat | None = None
     bias_sharing: NonNegativeFloat = 0.3
     guidance: NonNegativeFloat = 2.0
+    repetition_penalty: NonNegativeFloat = 3.0
     habit_weight: NonNegativeFloat = 23.0
     rarity_weight: NonNegativeFloat = 0.5
     item_emphasis: NonNegativeFloat = 1.75
     gain_decay: NonNegativeFloat = 0.03
     phrase_weight: NonNegativeFloat = 1.8
-    plausible_within: PositiveFloat = 7.0
     invention_penalty: NonNegativeFloat = 3.5
+    hedging_penalty: NonNegativeFloat = 4.0
     beam_width: PositiveInt = 4
     length_reward: NonNegativeFloat = 1.2
 
@@ -100,9 +104,13 @@ class CierPlus(WritingFromRating):
         self, config: CierPlusConfig, dimensions: Dimensions, facts: Facts, dtype: torch.dtype
     ) -> None:
         super().__init__(config, dimensions, facts, dtype)
-        self._sentences = [phrases.Sentences(facts, side) for side in habits.SIDES]
+        self._sentences = phrases.Sentences(facts)
         self.vocabulary = Vocabulary(self.tokenizer, facts["tokens"])
         self._stems, self._begins_word = self.vocabulary.stems(), self.vocabulary.begins_word()
+        words = self.texts([[number] for number in range(len(self.vocabulary))])
+        self._hedges = torch.tensor([word.lower() in _HEDGES for word in words])
+        long = (facts["sentences"] != NO_TOKEN).sum(1).float().quantile(0.75)
+        self._is_rewarded = torch.arange(dimensions.max_tokens + 1) < min(_REWARDED_TOKENS, long)
         spelt = facts["feature_endings"]
         endings = self.vocabulary.numbers(spelt).long()
         self._feature_endings = endings[((endings == NO_TOKEN) == (spelt == NO_TOKEN)).all(dim=1)]
@@ -115,18 +123,14 @@ class CierPlus(WritingFromRating):
             | habits.habits_with_newcomers(self.facts, self.tokenizer, rows)
             | phrases.phrases_with_newcomers(self.facts, self.tokenizer, rows)
         )
-        extended._sentences = [phrases.Sentences(extended.facts, side) for side in habits.SIDES]
+        extended._sentences = phrases.Sentences(extended.facts)
         return extended
 
     def predict(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, list[str]]:
-        predicted = self.rate(pairs)
+        predicted, fed = self._rated(pairs, ratings)
+        limit, width = self.dimensions.max_tokens, self.config.beam_width
         texts: dict[int, str] = {}
-        fed = predicted.clamp(1, 5) if ratings is None else ratings
-        limit, width, is_usual = (
-            self.dimensions.max_tokens,
-            self.config.beam_width,
-            self._usual(fed),
-        )
+        is_usual = self._usual(fed)
         for rows in (is_usual.nonzero()[:, 0], (~is_usual).nonzero()[:, 0]):
             if len(rows):
                 _, state = self.start(pairs[rows], fed[rows])
@@ -137,8 +141,8 @@ class CierPlus(WritingFromRating):
     @torch.inference_mode()
     def start(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[Tensor, DecodingState]:
         """The state numbers the tokens as `vocabulary` does."""
-        predicted, config, device = self.rate(pairs), self.config, self.language_model.device
-        fed = predicted.clamp(1, 5) if ratings is None else ratings
+        predicted, fed = self._rated(pairs, ratings)
+        config, device = self.config, self.language_model.device
         network = Narrowed(self.language_model, self.vocabulary.tokens)
         state = self._writing(network, fed, 0 if self._usual(fed).all() else config.guidance)
 
@@ -147,20 +151,20 @@ class CierPlus(WritingFromRating):
         invention = config.invention_penalty * self._unnamed(of_item)
         endings, is_whole = self._feature_endings, self._feature_endings[:, 0] == NO_TOKEN
         raised = self._gains(pairs).index_add_(1, endings[is_whole, 1], -invention[:, is_whole])
+        raised[:, self._hedges] -= config.hedging_penalty * (fed[:, None] - 3).clamp(0, 1)
         rarity = (habits.idf(self.facts["token_rates"][0]) / _COMMON_IDF).clamp(max=1).square()
-        is_rewarded = torch.arange(self.dimensions.max_tokens + 1) < _REWARDED_TOKENS
         return predicted, Steered(
             state,
             send(raised, device),
             list(zip((send(of_user, device), send(of_item, device)), side_weights, strict=True)),
+            personal=send(torch.cat(self._histories(pairs, personal=True), dim=1), device),
             feature_endings=send(endings[~is_whole], device),
             ending_penalties=send(invention[:, ~is_whole], device),
             stems=send(self._stems, device),
             repetition_penalties=send(config.repetition_penalty * pad(rarity, (1, 0)), device),
-            length_rewards=send(config.length_reward * is_rewarded, device),
+            length_rewards=send(config.length_reward * self._is_rewarded, device),
             phrase_weight=config.phrase_weight,
             gain_decay=config.gain_decay,
-            plausible_within=config.plausible_within,
         )
 
     def texts(self, sentences: list[list[int]]) -> list[str]:
@@ -177,10 +181,9 @@ class CierPlus(WritingFromRating):
     def _usual(self, ratings: Tensor) -> Tensor:
         return (ratings - float(self.facts["mean_rating"])).abs() < _USUAL_WITHIN
 
-    def _histories(self, pairs: Pairs) -> list[Tensor]:
+    def _histories(self, pairs: Pairs, personal: bool = False) -> list[Tensor]:
         """The user's sentences and the item's, [pairs, sentences, tokens] each."""
-        sides = zip(self._sentences, (pairs.user_idx, pairs.item_idx), strict=True)
-        return [self.vocabulary.numbers(side.of(owners)).long() for side, owners in sides]
+        return [self.vocabulary.numbers(own).long() for own in self._sentences.of(pairs, personal)]
 
     def _gains(self, pairs: Pairs) -> Tensor:
         """[pairs, vocabulary]. A row with a thin history gets gains as large as any other's."""

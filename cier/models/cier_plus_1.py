@@ -42,8 +42,7 @@ class CierPlus1(WritingFromRating):
         tokens = encode_targets(self.tokenizer, texts, _KEYWORD_TOKENS)
         filler = continuation(self.tokenizer, ",")[-1]
         tokens = tokens.masked_fill((tokens == NO_TOKEN) | (tokens == self.eos), filler)
-        predicted = self.rate(pairs)
-        fed = predicted.clamp(1, 5) if ratings is None else ratings
+        predicted, fed = self._rated(pairs, ratings)
         state = self._writing(self.language_model, fed, self.config.guidance, tokens)
         return predicted, Penalised(state, self.config.repetition_penalty)
 

@@ -54,6 +54,11 @@ class WritingFromRating(Adapted):
     def rate(self, pairs: Pairs) -> Tensor:
         return rate_by_biases(self.facts, pairs).float()
 
+    def _rated(self, pairs: Pairs, given: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The predicted ratings, and those to write from."""
+        predicted = self.rate(pairs)
+        return predicted, predicted.clamp(1, 5) if given is None else given
+
     def _writing(
         self, network: Network, ratings: Tensor, guidance: float, tokens: Tensor | None = None
     ) -> DecodingState:

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from cier.data.sample import synthetic_sample
 from cier.layers import habits
 from cier.layers.shared_biases import fit_shared_biases
+from cier.layers.vocabulary import Vocabulary
 from cier.models.base import UNSEEN, Dimensions, Examples, Pairs, joint_loss
 from cier.models.biases import Biases, BiasesConfig
 from cier.models.cier_plus import CierPlus, CierPlusConfig
@@ -136,8 +137,8 @@ def steering(model, user, item, text=""):
 
 
 def steered(backbones, rows=PLANTED, **settings):
-    """With every token plausible, and no reward for length."""
-    usual = {"plausible_within": 99, "length_reward": 0, "guidance": 0}
+    """With no guidance, and no reward for length."""
+    usual = {"length_reward": 0, "guidance": 0}
     return tiny(backbones["smollm2"], rows, **usual | settings)
 
 
@@ -150,9 +151,12 @@ def test_the_users_and_the_items_words_are_raised_and_other_features_lowered(bac
     assert model.details(Pairs(torch.tensor([1, 1]), torch.tensor([2, UNSEEN])))[1] == ["view", ""]
 
 
-def test_a_token_that_the_backbone_finds_out_of_place_is_not_raised(backbones):
-    added = steering(steered(backbones, plausible_within=1e-3), 1, 2)
-    assert added["view"] == 0 > added["pool"]
+@pytest.mark.parametrize(("rating", "share"), [(2, 0), (3, 0), (3.5, 0.5), (4, 1), (5, 1)])
+def test_hedging_costs_more_the_better_the_rating(backbones, rating, share):
+    model = steered(backbones, rows_of((0, 0, rating, "good but dear", "")))
+    added = steering(model, UNSEEN, UNSEEN)
+    assert added["but"] == pytest.approx(-share * model.config.hedging_penalty, abs=1e-4)
+    assert added["good"] == 0
 
 
 def test_a_feature_of_several_tokens_is_lowered_where_it_would_end(backbones):
@@ -175,6 +179,33 @@ def test_a_phrase_goes_on_as_its_user_wrote_it_once_two_tokens_match(backbones):
     assert after["was for"] == pytest.approx(after["at"])
 
 
+def test_a_sentence_is_followed_for_six_tokens(backbones):
+    rows = rows_of(
+        *[(n, 0, 4, " ".join(NOUNS[:9]), "") for n in range(4)],
+        *[(n, 1, 4, " ".join(NOUNS[9:]), "") for n in range(4)],
+    )
+    model = steered(backbones, rows, habit_weight=0, rarity_weight=0)
+    raised = [steering(model, UNSEEN, 0, " ".join(NOUNS[:n]))[NOUNS[n]] > 1 for n in range(9)]
+    assert raised == [True] * 6 + [False] * 3
+
+
+@pytest.mark.parametrize(("writers", "cost"), [([0], 20), ([0, 0, 1], 20), ([0, 1, 2], 0)])
+def test_it_ends_as_a_copy_only_of_what_several_people_wrote(backbones, writers, cost):
+    rows = rows_of(*[(user, n, 4, "the bed was fine", "") for n, user in enumerate(writers)])
+    model = steered(backbones, rows)
+    for user, item in ((UNSEEN, 0), (0, UNSEEN)):
+        assert steering(model, user, item, "the bed was fine")[""] == pytest.approx(-cost)
+    for part in ("the bed was", "bed was fine", "the bed was fine the"):
+        assert steering(model, 0, 0, part)[""] == 0
+
+
+def test_forms_of_a_short_word_share_a_stem():
+    words = ["sun", "sunny", "nut", "nuts", "his", "hi"]
+    tokens = [pieces(word) for word in words]
+    stems = Vocabulary(load_tokenizer(SMOLLM2), torch.tensor(tokens)[:, 0]).stems()[1:].tolist()
+    assert [stems.index(stem) for stem in stems] == [0, 0, 2, 2, 4, 5]
+
+
 def test_a_written_word_loses_its_gain_in_every_form_and_shrinks_the_others(backbones):
     words = ["sweet and sweetness with coffee", *NOUNS]
     rows = rows_of(*[(n % 4, int(n > 3), 4, words[max(0, n - 3)], "") for n in range(len(words))])
@@ -190,14 +221,20 @@ def test_repeating_costs_more_for_a_rare_word_and_most_for_a_pair(backbones):
     model = steered(backbones, rows)
     added = steering(model, UNSEEN, UNSEEN, "the cat the dog the")
     assert added["the"] == added["hat"] == 0
-    assert added["cat"] == added["dog"] == pytest.approx(-22)
-    assert steering(model, UNSEEN, UNSEEN, "cat the")["cat"] == pytest.approx(-2)
+    assert added["cat"] == added["dog"] == pytest.approx(-23)
+    assert steering(model, UNSEEN, UNSEEN, "cat the")["cat"] == pytest.approx(-3)
 
 
 def test_length_is_rewarded_up_to_a_bound_and_ending_never(backbones):
     model = steered(backbones, rows_of((0, 0, 4, " ".join(NOUNS), "")), length_reward=1.5)
     early, late = (steering(model, UNSEEN, UNSEEN, " ".join(NOUNS[:n])) for n in (11, 12))
     assert (early["wine"], late["wine"], early[""]) == (pytest.approx(1.5), 0, 0)
+
+
+def test_length_is_not_rewarded_past_what_reviewers_write(backbones):
+    model = steered(backbones, rows_of((0, 0, 4, "cat dog hat", "")), length_reward=1.5)
+    added = [steering(model, UNSEEN, UNSEEN, text)["cat"] for text in ("dog hat", "dog dog hat")]
+    assert added == pytest.approx([1.5, 0])
 
 
 def test_an_item_borrows_words_from_those_that_are_like_it():
@@ -225,6 +262,18 @@ def test_words_that_only_a_rows_own_text_holds_get_no_weight():
     assert habits.fit_habits(load_tokenizer(SMOLLM2), PLANTED)["habit_weights"].min() > 0.5
 
 
+def test_copies_of_a_review_do_not_teach_that_users_repeat_themselves():
+    """Each user wrote once, of one product, and the shop lists that under its three variants."""
+    draw = random.Random(0)
+    reviews = [f"{NOUNS[n % 4]} {' '.join(draw.sample(NOUNS[4:], 3))}" for n in range(40)]
+    rows = rows_of(
+        *[(n, n % 4 + 4 * variant, 4, reviews[n], "") for n in range(40) for variant in range(3)]
+    )
+    facts = habits.fit_habits(load_tokenizer(SMOLLM2), rows)
+    assert facts["habit_weights"][0] < 1e-3 and facts["habit_weights"][1] > 0.3
+    assert facts["habit_blend"][1, 0] > 0.5 and facts["habit_blend"][1, 1] < 1e-3
+
+
 def test_whole_reviews_teach_what_sentences_leave_out():
     """The item's feature is in each of its reviews, and in the sentence of only some."""
     named = [FEATURES[n % 3] for n in range(36)]
@@ -241,8 +290,7 @@ def test_whole_reviews_teach_what_sentences_leave_out():
         facts["habit_blend"] = torch.tensor([[1.0, 0], [1, 0]])
         bags = [bag[:, facts["tokens"].numpy()] for bag in habits._bags(tokenizer, own_rows)]
         items = own_rows.pairs.item_idx
-        sums = [habits._sums(bag, items.numpy(), 6) for bag in bags]
-        facts |= habits._kept(facts, 1, sums, items.bincount())
+        facts |= habits._kept(facts, 1, habits._Totals.of(bags, items, 6))
         own = habits.excess(facts, "item", torch.tensor([0]))[0]
         pool, bed = (own[facts["tokens"] == pieces(word)[0]] for word in ("pool", "bed"))
         assert (pool > bed + 0.05) == is_raised
