@@ -25,6 +25,7 @@ SIDES = ("user", "item")
 _KEPT = 128  # tokens of each user and item: those that say the most
 _FITTED_ROWS = 4_000
 _ROWS_AT_ONCE = 256
+_MOSTLY = 0.95
 
 
 class _Source(NamedTuple):
@@ -38,9 +39,11 @@ _SOURCES = _Source(32, 6), _Source(256, 3)  # sentences, and whole reviews
 def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
     """Habits are kept for `tokens`, those of the training sentences, by their place in it.
 
-    `token_rates` [sources, tokens] are the shares of texts that hold each.
+    `token_rates` [sources, tokens] are the shares of texts that hold each. If the sentences are in
+    lower case, all other text is read so too.
     """
-    bags = _bags(tokenizer, training)
+    is_lower_case = np.mean([each == each.lower() for each in training.explanations]) > _MOSTLY
+    bags = _bags(tokenizer, training, bool(is_lower_case))
     used = np.setdiff1d(bags[0].indices, tokenizer.all_special_ids).astype(np.int64)
     bags = [bag[:, used] for bag in bags]
     owners = training.pairs.user_idx, training.pairs.item_idx
@@ -54,11 +57,12 @@ def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
     facts = {
         "tokens": torch.from_numpy(used),
         "token_rates": rates,
+        "is_lower_case": torch.tensor(bool(is_lower_case)),
         "habit_weights": weights.view(len(SIDES), -1),
     }
     for side, totals in enumerate(histories):
         facts |= _kept(facts, side, totals)
-        facts[f"{SIDES[side]}_candidates"] = candidates_among(totals.rows)
+        facts[f"{SIDES[side]}_candidates"] = candidates_among(totals.rows[-1])
     # Another item may hold a copy of the row, and would be the nearest of neighbours.
     is_alone = reviews[counted[1] != UNSEEN].bincount() == 1
 
@@ -76,12 +80,12 @@ def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
 
 def habits_with_newcomers(facts: Tensors, tokenizer: Any, rows: Examples) -> Tensors:
     """Each side's tables, with its new owners before the last row, which is UNSEEN's."""
-    bags = _bags(tokenizer, rows, len(facts["token_rates"]))
+    bags = _bags(tokenizer, rows, bool(facts["is_lower_case"]), len(facts["token_rates"]))
     bags = [bag[:, facts["tokens"].numpy()] for bag in bags]
-    has_text, tables = torch.from_numpy(bags[-1].sum(1) > 0), {}
+    tables = {}
     for side, own in enumerate((rows.pairs.user_idx, rows.pairs.item_idx)):
         known = len(facts[f"{SIDES[side]}_tokens"]) - 1
-        new = (own - known).where(has_text & (without_copies(rows, own) >= known), UNSEEN)
+        new = (own - known).where(without_copies(rows, own) >= known, UNSEEN)
         totals = _Totals.of(bags, new, max(0, int(own.max()) + 1 - known))
         for name, table in _kept(facts, side, totals).items():
             tables[name] = torch.cat([facts[name][:-1], table])
@@ -101,13 +105,13 @@ def idf(rates: Tensor) -> Tensor:
     return (-rates.log()).clamp(0, MOST_IDF)  # a rounded share can pass 1
 
 
-def _bags(tokenizer: Any, rows: Examples, sources: int | None = None) -> list[Any]:
+def _bags(tokenizer: Any, rows: Examples, lower: bool, sources: int | None = None) -> list[Any]:
     """For each source, a sparse [rows, vocabulary] table of the tokens that each text holds."""
     sentences = _bag(tokenizer, rows.explanations, _SOURCES[0].tokens)
     reviews = None if rows.table is None else rows.table["text"]
     if reviews is None or reviews.is_null().all():
         return [sentences] * (sources or 1)
-    if all(each == each.lower() for each in rows.explanations[:_FITTED_ROWS]):
+    if lower:
         reviews = reviews.str.to_lowercase()
     whole = _bag(tokenizer, reviews.fill_null(""), _SOURCES[1].tokens).maximum(sentences)
     return [sentences, whole][-(sources or 2) :]
@@ -131,8 +135,8 @@ def _bag(tokenizer: Any, texts: Iterable[str], limit: int) -> Any:
 class _Totals(NamedTuple):
     """Of every user, or of every item."""
 
-    rows: Tensor  # [owners]
-    sums: list[Any]  # for each source, [owners, tokens]: how many of those rows hold each token
+    rows: Tensor  # [sources, owners]: those that have such a text
+    sums: list[Any]  # for each source, [owners, tokens]: how many of them hold each token
 
     @classmethod
     def of(cls, bags: Sequence[Any], owners: Tensor, count: int) -> Self:
@@ -140,13 +144,27 @@ class _Totals(NamedTuple):
         rows = (owners != UNSEEN).nonzero()[:, 0]
         ones, places = np.ones(len(rows), np.float32), (owners[rows].numpy(), rows.numpy())
         belonging = sparse.csr_array((ones, places), (count, len(owners)))
-        return cls(owners[rows].bincount(minlength=count), [belonging @ bag for bag in bags])
+        counts = np.stack([belonging @ _has_text(bag) for bag in bags])
+        return cls(torch.from_numpy(counts), [belonging @ bag for bag in bags])
+
+    def excess(self, owners: Tensor, rates: Tensor, without: Sequence[Any] = ()) -> Tensor:
+        """[sources, owners, tokens]. `without` has each source's bag of a row to leave out.
+
+        A token of a whole review counts as often as such a token gets into the sentence.
+        """
+        found = []
+        for n, (source, rate) in enumerate(zip(_SOURCES, rates, strict=False)):
+            sums, rows = self.sums[n][owners.numpy()], self.rows[n, owners, None]
+            if without:
+                sums = sums - without[n]
+                rows = rows - torch.from_numpy(_has_text(without[n]))[:, None]
+            above = torch.from_numpy(sums.toarray()) - rows * rate
+            found.append(above / (rows + source.prior_rows) * (rates[0] / rate))
+        return torch.stack(found)
 
 
-def _excess(sums: Any, rows: Tensor, rates: Tensor, source: int) -> Tensor:
-    """A token of a whole review counts as often as such a token gets into the sentence."""
-    above = torch.from_numpy(sums.toarray()) - rows[:, None] * rates[source]
-    return above / (rows[:, None] + _SOURCES[source].prior_rows) * (rates[0] / rates[source])
+def _has_text(bag: Any) -> Any:
+    return (np.diff(bag.indptr) > 0).astype(np.float32)
 
 
 def _with_neighbours(facts: Tensors, side: str, owners: Tensor, own: Tensor) -> Tensor:
@@ -172,13 +190,10 @@ class _LeftOut:
         sample = self.rows[np.random.default_rng(0).permutation(len(self.rows))]
         for rows in sample[:_FITTED_ROWS].split(_ROWS_AT_ONCE):
             texts = [bag[rows.numpy()] for bag in self.bags]
-            sources = [
-                _excess(sums[own[rows].numpy()] - texts[n], counts[own[rows]] - 1, self.rates, n)
-                for own, (counts, of_side) in zip(self.owners, self.histories, strict=True)
-                for n, sums in enumerate(of_side)
-            ]
+            sides = zip(self.histories, self.owners, strict=True)
+            sources = [totals.excess(own[rows], self.rates, texts) for totals, own in sides]
             said = torch.from_numpy(texts[0].toarray()) - self.rates[0]
-            yield rows, torch.stack(sources).unflatten(0, (len(SIDES), -1)), said
+            yield rows, torch.stack(sources), said
 
 
 def _least_squares(batches: Iterable[tuple[Tensor, Tensor]], stress: Tensor) -> Tensor:
@@ -196,13 +211,11 @@ def _least_squares(batches: Iterable[tuple[Tensor, Tensor]], stress: Tensor) -> 
 def _kept(facts: Tensors, side: int, totals: _Totals) -> Tensors:
     """Each owner's tokens, and their excess. The last row has none, for an unseen owner."""
     rates, weights = facts["token_rates"], facts["habit_weights"][side]
-    counts, sums = totals
-    shape = len(counts) + 1, min(_KEPT, rates.shape[1])
+    owners = torch.arange(totals.rows.shape[1])
+    shape = len(owners) + 1, min(_KEPT, rates.shape[1])
     tokens, kept = torch.zeros(shape, dtype=torch.int32), torch.zeros(shape)
-    for start in range(0, len(counts), _ROWS_AT_ONCE):
-        some = slice(start, min(start + _ROWS_AT_ONCE, len(counts)))
-        parts = [_excess(own[some], counts[some], rates, n) for n, own in enumerate(sums)]
-        own = (weights[:, None, None] * torch.stack(parts)).sum(0)
+    for some in owners.split(_ROWS_AT_ONCE):
+        own = (weights[:, None, None] * totals.excess(some, rates)).sum(0)
         places = (own.abs() * idf(rates[0])).topk(shape[1]).indices
         tokens[some], kept[some] = places.int(), own.gather(1, places)
     return {f"{SIDES[side]}_tokens": tokens, f"{SIDES[side]}_excess": kept.half()}

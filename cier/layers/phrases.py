@@ -29,14 +29,18 @@ def survey_phrases(tokenizer: Any, rows: Examples) -> Tensors:
         continuation(tokenizer, f" {feature}") for feature in set(rows.features) if feature
     )
     endings = sorted({(NO_TOKEN, *own)[-2:] for own in spellings if own})
-    return _sentences(tokenizer, rows) | {
-        "feature_endings": torch.tensor(endings, dtype=torch.long).view(-1, 2)
+    facts = _sentences(tokenizer, rows)
+    writers = _writers(facts["sentences"], facts["user_idx"] != UNSEEN)
+    return facts | {
+        "is_commonplace": writers >= _COMMONPLACE_WRITERS,
+        "feature_endings": torch.tensor(endings, dtype=torch.long).view(-1, 2),
     }
 
 
 def phrases_with_newcomers(facts: Tensors, tokenizer: Any, rows: Examples) -> Tensors:
     """A row counts only for its new user or item, so that the others' answers stay as they are."""
     added = _sentences(tokenizer, rows)
+    added["is_commonplace"] = torch.zeros(len(rows.pairs), dtype=torch.bool)
     for side in SIDES:
         own = added[f"{side}_idx"]
         added[f"{side}_idx"] = own.where(own >= len(facts[f"{side}_tokens"]) - 1, UNSEEN)
@@ -59,11 +63,10 @@ class Sentences:
     """Those of every user and of every item."""
 
     def __init__(self, facts: Tensors) -> None:
-        self._tokens = facts["sentences"]
+        self._tokens, self._is_commonplace = facts["sentences"], facts["is_commonplace"]
         owners = [facts[f"{side}_idx"].long() for side in SIDES]
         self._rows = [(own != UNSEEN).nonzero()[:, 0] for own in owners]
         self._histories = [History(own[own != UNSEEN]) for own in owners]
-        self._is_commonplace = _writers(self._tokens, self._rows[0]) >= _COMMONPLACE_WRITERS
 
     def of(self, pairs: Pairs, personal: bool = False) -> list[Tensor]:
         """The user's and the item's, [pairs, sentences, tokens] each, filled up with NO_TOKEN.

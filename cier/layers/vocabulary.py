@@ -18,7 +18,7 @@ def training_tokens(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Te
 
 
 _STEM_LENGTH = 5  # with the mark of a space that begins a word
-_SHORT_STEM = re.compile(r"^(.\w\w(\w))(?:s|\2y)$")  # as in nuts and sunny
+_SHORT_PLURAL = re.compile(r"^(.\w\w[^\Ws])s$")  # whose s would fall within the stem
 MOST_IDF = 5.0  # or a misspelling would outweigh its sentence
 
 
@@ -45,7 +45,9 @@ class Vocabulary:
     def stems(self) -> Tensor:
         """A number for each token, shared by those that begin alike, as malt and malty do."""
         spellings = self.tokenizer.convert_ids_to_tokens(self.tokens.tolist())
-        stems = [_SHORT_STEM.sub(r"\1", spelling)[:_STEM_LENGTH] for spelling in spellings]
+        stems = [
+            _SHORT_PLURAL.sub(r"\1", spelling.lower())[:_STEM_LENGTH] for spelling in spellings
+        ]
         return torch.from_numpy(np.unique(stems, return_inverse=True)[1])
 
     def begins_word(self) -> Tensor:

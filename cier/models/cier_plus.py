@@ -4,6 +4,7 @@ docs/cier-plus.md has the method, and the ablation that kept each part.
 """
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -27,7 +28,9 @@ from cier.pretrained import load_tokenizer
 
 # Sharing explains some of each bias, so what is left is held closer to zero than the floor's.
 _PENALTY_FACTOR = 1.5
-_LEAST_RATIO = 0.3  # to its usual chance, of a token that the history lacks
+# The least and the most, of a token's chance to its usual one. Unbounded, the gain of a word that
+# was written once would grow with the data.
+_RATIOS = 0.3, 150.0
 _LACKING_SHARE = 0.3  # of its loss, for a token that the history has less often than usual
 _COMMON_IDF = 3.0  # below it, a token such as "the" may be repeated more cheaply
 # So that a sentence is neither a fragment nor padded out. Fewer, if most reviewers write fewer.
@@ -109,13 +112,16 @@ class CierPlus(WritingFromRating):
         self._stems, self._begins_word = self.vocabulary.stems(), self.vocabulary.begins_word()
         words = self.texts([[number] for number in range(len(self.vocabulary))])
         self._hedges = torch.tensor([word.lower() in _HEDGES for word in words])
-        long = (facts["sentences"] != NO_TOKEN).sum(1).float().quantile(0.75)
-        self._is_rewarded = torch.arange(dimensions.max_tokens + 1) < min(_REWARDED_TOKENS, long)
+        lengths = (facts["sentences"] != NO_TOKEN).sum(1)
+        rewarded = min(_REWARDED_TOKENS, float(lengths.float().quantile(0.75)))
+        self._is_rewarded = torch.arange(dimensions.max_tokens + 1) < rewarded
         spelt = facts["feature_endings"]
         endings = self.vocabulary.numbers(spelt).long()
         self._feature_endings = endings[((endings == NO_TOKEN) == (spelt == NO_TOKEN)).all(dim=1)]
 
     def with_newcomers(self, rows: Examples) -> Self:
+        if self.facts["is_lower_case"]:
+            rows = replace(rows, explanations=[each.lower() for each in rows.explanations])
         extended = copy(self)
         extended.facts = (
             self.facts
@@ -182,8 +188,17 @@ class CierPlus(WritingFromRating):
         return (ratings - float(self.facts["mean_rating"])).abs() < _USUAL_WITHIN
 
     def _histories(self, pairs: Pairs, personal: bool = False) -> list[Tensor]:
-        """The user's sentences and the item's, [pairs, sentences, tokens] each."""
-        return [self.vocabulary.numbers(own).long() for own in self._sentences.of(pairs, personal)]
+        """The user's sentences and the item's, [pairs, sentences, tokens] each.
+
+        A newcomer's token that the vocabulary lacks becomes EOS, which no draft holds.
+        """
+        return [
+            self.vocabulary.numbers(own)
+            .long()
+            .clamp(min=Vocabulary.EOS)
+            .where(own != NO_TOKEN, own)
+            for own in self._sentences.of(pairs, personal)
+        ]
 
     def _gains(self, pairs: Pairs) -> Tensor:
         """[pairs, vocabulary]. A row with a thin history gets gains as large as any other's."""
@@ -194,7 +209,7 @@ class CierPlus(WritingFromRating):
         stress = habits.idf(rates).sqrt() * self._begins_word[1:]
         gains = config.habit_weight * normalize(excess * stress)
         gains = gains.maximum(_LACKING_SHARE * gains)
-        gains += config.rarity_weight * (1 + excess / rates).clamp(min=_LEAST_RATIO).log()
+        gains += config.rarity_weight * (1 + excess / rates).clamp(*_RATIOS).log()
         return pad(gains, (1, 0))
 
     def _unnamed(self, of_item: Tensor) -> Tensor:

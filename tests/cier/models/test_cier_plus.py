@@ -199,8 +199,8 @@ def test_it_ends_as_a_copy_only_of_what_several_people_wrote(backbones, writers,
         assert steering(model, 0, 0, part)[""] == 0
 
 
-def test_forms_of_a_short_word_share_a_stem():
-    words = ["sun", "sunny", "nut", "nuts", "his", "hi"]
+def test_forms_of_a_word_share_a_stem():
+    words = ["berry", "berries", "Nut", "nuts", "his", "hi"]
     tokens = [pieces(word) for word in words]
     stems = Vocabulary(load_tokenizer(SMOLLM2), torch.tensor(tokens)[:, 0]).stems()[1:].tolist()
     assert [stems.index(stem) for stem in stems] == [0, 0, 2, 2, 4, 5]
@@ -288,7 +288,7 @@ def test_whole_reviews_teach_what_sentences_leave_out():
         facts = habits.fit_habits(tokenizer := load_tokenizer(SMOLLM2), own_rows)
         facts["habit_weights"] = torch.ones_like(facts["habit_weights"])
         facts["habit_blend"] = torch.tensor([[1.0, 0], [1, 0]])
-        bags = [bag[:, facts["tokens"].numpy()] for bag in habits._bags(tokenizer, own_rows)]
+        bags = [bag[:, facts["tokens"].numpy()] for bag in habits._bags(tokenizer, own_rows, True)]
         items = own_rows.pairs.item_idx
         facts |= habits._kept(facts, 1, habits._Totals.of(bags, items, 6))
         own = habits.excess(facts, "item", torch.tensor([0]))[0]
@@ -311,6 +311,28 @@ def test_a_newcomer_is_served_from_their_rows_and_changes_nobody_else(backbones)
     pairs = Pairs(torch.tensor([4, 0, UNSEEN]), torch.zeros(3, dtype=torch.long))
     assert later.rate(pairs)[0] < later.rate(pairs)[2]
     torch.testing.assert_close(later.rate(pairs[1:]), model.rate(pairs[1:]))
+
+
+def test_a_newcomers_words_count_in_any_case_and_from_whole_reviews_alone(backbones):
+    def excess(sentence, review):
+        rows = rows_of((4, 0, 4, sentence, ""))
+        later = model.with_newcomers(replace(rows, table=pl.DataFrame({"text": [review]})))
+        own = habits.excess(later.facts, "user", torch.tensor([4]))[0]
+        return {word: own[model.facts["tokens"] == pieces(word)[0]] for word in ("last", "the")}
+
+    model = steered(backbones, replace(PLANTED, table=pl.DataFrame({"text": PLANTED.explanations})))
+    assert excess("The At LAST", "") == excess("the at last", "")
+    added = excess("", "The At LAST")
+    assert added["last"] > 0.05 and abs(added["the"]) < 1e-3
+
+
+def test_a_newcomers_sentence_frees_no_copy_and_is_not_cut_at_an_unknown_word(backbones):
+    model = steered(backbones, rows_of(*[(user, 0, 4, "the bed was fine", "") for user in (0, 1)]))
+    later = model.with_newcomers(
+        rows_of((2, 0, 4, "the bed was fine", ""), (3, 0, 4, "the bed creaked", ""))
+    )
+    assert steering(later, 0, 0, "the bed was fine")[""] == pytest.approx(-20)
+    assert steering(later, 3, UNSEEN, "the bed")[""] == 0
 
 
 def test_a_training_step_reads_nothing_back_from_the_device(backbones):
