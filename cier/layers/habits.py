@@ -187,7 +187,7 @@ class _LeftOut:
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Some rows' numbers, their excess [sides, sources, rows, tokens], and what they said."""
-        sample = self.rows[np.random.default_rng(0).permutation(len(self.rows))]
+        sample = self.rows[torch.from_numpy(np.random.default_rng(0).permutation(len(self.rows)))]
         for rows in sample[:_FITTED_ROWS].split(_ROWS_AT_ONCE):
             texts = [bag[rows.numpy()] for bag in self.bags]
             sides = zip(self.histories, self.owners, strict=True)

@@ -90,7 +90,8 @@ def _writers(sentences: Tensor, counted: Tensor) -> Tensor:
     # By a hash, since `unique` takes far longer over whole rows.
     weights = torch.randint(2**40, (_SENTENCE_TOKENS,), generator=torch.Generator().manual_seed(0))
     distinct, numbers = (sentences * weights).sum(1).unique(return_inverse=True)
-    return numbers[counted].bincount(minlength=len(distinct))[numbers]
+    writers: Tensor = numbers[counted].bincount(minlength=len(distinct))[numbers]
+    return writers
 
 
 def followers(sentences: Tensor, written: Tensor, vocabulary: int) -> Tensor:
