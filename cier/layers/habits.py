@@ -47,10 +47,10 @@ def fit_habits(tokenizer: Any, training: Examples) -> Tensors:
     used = np.setdiff1d(bags[0].indices, tokenizer.all_special_ids).astype(np.int64)
     bags = [bag[:, used] for bag in bags]
     owners = training.pairs.user_idx, training.pairs.item_idx
-    reviews = originals(training, owners[0])
+    reviews, of_item = originals(training)
     distinct = reviews.unique()
     rates = torch.from_numpy(np.stack([bag[distinct.numpy()].mean(0) for bag in bags])).float()
-    counted = [without_copies(training, own) for own in owners]
+    counted = without_copies(owners[0], reviews), without_copies(owners[1], of_item)
     histories = [_Totals.of(bags, own, int(own.max()) + 1) for own in counted]
     sample, stress = _LeftOut(bags, histories, rates, owners, distinct), idf(rates[0])
     weights = _least_squares(((each.flatten(0, 1), said) for _, each, said in sample), stress)
@@ -82,10 +82,10 @@ def habits_with_newcomers(facts: Tensors, tokenizer: Any, rows: Examples) -> Ten
     """Each side's tables, with its new owners before the last row, which is UNSEEN's."""
     bags = _bags(tokenizer, rows, bool(facts["is_lower_case"]), len(facts["token_rates"]))
     bags = [bag[:, facts["tokens"].numpy()] for bag in bags]
-    tables = {}
+    tables, firsts = {}, originals(rows)
     for side, own in enumerate((rows.pairs.user_idx, rows.pairs.item_idx)):
         known = len(facts[f"{SIDES[side]}_tokens"]) - 1
-        new = (own - known).where(without_copies(rows, own) >= known, UNSEEN)
+        new = (own - known).where(without_copies(own, firsts[side]) >= known, UNSEEN)
         totals = _Totals.of(bags, new, max(0, int(own.max()) + 1 - known))
         for name, table in _kept(facts, side, totals).items():
             tables[name] = torch.cat([facts[name][:-1], table])

@@ -16,13 +16,14 @@ class History:
     def __init__(self, owners: Tensor, originals: Tensor | None = None) -> None:
         """`owners` holds each training row's user, or each one's item.
 
-        Rows that share one of `originals` count as that one row.
+        Rows that share one of `originals` count as that one row. A row of UNSEEN is nobody's.
         """
         originals = torch.arange(len(owners)) if originals is None else originals
-        distinct, numbers = originals.unique(return_inverse=True)
+        distinct = originals[owners != UNSEEN].unique()
         order = owners[distinct].argsort(stable=True)
         by_owner, self.counts = distinct[order], owners[distinct].bincount()
-        self._place = spans(self.counts)[1][order.argsort()][numbers]  # among its owner's rows
+        places = torch.zeros_like(originals).index_put_((by_owner,), spans(self.counts)[1])
+        self._place = places[originals]  # among its owner's rows
         # An unseen owner comes last, with as many rows as a typical one, drawn from everyone's.
         typical = self.counts.median()
         anyones = distinct[torch.arange(int(typical)) * len(distinct) // typical]

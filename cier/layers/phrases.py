@@ -8,11 +8,12 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from cier.backbone.prompt import NO_TOKEN, continuation, encode_targets
-from cier.layers.copies import without_copies
+from cier.layers.copies import originals, without_copies
 from cier.layers.habits import SIDES
 from cier.layers.history import History
 from cier.models.base import UNSEEN, Examples, Pairs, Tensors
 
+_NO_ROW = -1
 _SENTENCE_TOKENS = 24
 _MOST_SENTENCES = 128  # that are read of one user or item
 # The tokens that must match before a phrase goes on. With one, a sentence hops from phrase to
@@ -52,10 +53,11 @@ def _sentences(tokenizer: Any, rows: Examples) -> Tensors:
     tokens = encode_targets(tokenizer, rows.explanations, _SENTENCE_TOKENS)
     tokens = tokens.masked_fill(tokens == tokenizer.eos_token_id, NO_TOKEN)
     tokens[[not sentence for sentence in rows.explanations]] = NO_TOKEN
+    of_user, of_item = originals(rows)
     return {
         "sentences": tokens,
-        "user_idx": without_copies(rows, rows.pairs.user_idx).int(),
-        "item_idx": without_copies(rows, rows.pairs.item_idx).int(),
+        "user_idx": without_copies(rows.pairs.user_idx, of_user).int(),
+        "item_idx": without_copies(rows.pairs.item_idx, of_item).int(),
     }
 
 
@@ -64,25 +66,23 @@ class Sentences:
 
     def __init__(self, facts: Tensors) -> None:
         self._tokens, self._is_commonplace = facts["sentences"], facts["is_commonplace"]
-        owners = [facts[f"{side}_idx"].long() for side in SIDES]
-        self._rows = [(own != UNSEEN).nonzero()[:, 0] for own in owners]
-        self._histories = [History(own[own != UNSEEN]) for own in owners]
+        self._histories = [History(facts[f"{side}_idx"].long()) for side in SIDES]
 
-    def of(self, pairs: Pairs, personal: bool = False) -> list[Tensor]:
+    def of(self, pairs: Pairs) -> tuple[list[Tensor], Tensor]:
         """The user's and the item's, [pairs, sentences, tokens] each, filled up with NO_TOKEN.
 
-        An unseen owner has none. The `personal` ones leave out what several people wrote alike.
+        Also which of the two, end to end, several people wrote alike. An unseen owner has none.
         """
-        found = []
-        for side, owners in enumerate((pairs.user_idx, pairs.item_idx)):
-            places, counts = self._histories[side].rows(owners, limit=_MOST_SENTENCES)
-            rows = self._rows[side][places]
-            is_left_out = (owners == UNSEEN).repeat_interleave(counts)
-            if personal:
-                is_left_out |= self._is_commonplace[rows]
-            tokens = self._tokens[rows].long().masked_fill(is_left_out[:, None], NO_TOKEN)
-            found.append(pad_sequence(list(tokens.split(counts.tolist())), True, NO_TOKEN))
-        return found
+        sentences, marks = [], []
+        for history, owners in zip(self._histories, (pairs.user_idx, pairs.item_idx), strict=True):
+            rows, counts = history.rows(owners, limit=_MOST_SENTENCES)
+            padded = pad_sequence(list(rows.split(counts.tolist())), True, _NO_ROW)
+            is_absent = (padded == _NO_ROW) | (owners == UNSEEN)[:, None]
+            sentences.append(
+                self._tokens[padded].long().masked_fill(is_absent[..., None], NO_TOKEN)
+            )
+            marks.append(self._is_commonplace[padded])
+        return sentences, torch.cat(marks, dim=1)
 
 
 def _writers(sentences: Tensor, counted: Tensor) -> Tensor:

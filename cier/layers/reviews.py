@@ -29,13 +29,14 @@ def survey_reviews(dimensions: Dimensions, training: Examples) -> Tensors:
         real = padded != NO_TOKEN
         tokens.append(padded[real])
         lengths.append(real.sum(1))
+    of_user, of_item = originals(training)
     return {
         "tokens": torch.cat(tokens).unique(return_inverse=True)[1].int(),
         "lengths": torch.cat(lengths),
         "user_idx": training.pairs.user_idx,
         "item_idx": training.pairs.item_idx,
-        "user_originals": originals(training, training.pairs.user_idx),
-        "item_originals": originals(training, training.pairs.item_idx),
+        "user_originals": of_user,
+        "item_originals": of_item,
     }
 
 

@@ -152,7 +152,9 @@ class CierPlus(WritingFromRating):
         network = Narrowed(self.language_model, self.vocabulary.tokens)
         state = self._writing(network, fed, 0 if self._usual(fed).all() else config.guidance)
 
-        of_user, of_item = self._histories(pairs)
+        histories, is_commonplace = self._sentences.of(pairs)
+        of_user, of_item = map(self._renumbered, histories)
+        personal = torch.cat([of_user, of_item], 1).masked_fill(is_commonplace[..., None], NO_TOKEN)
         side_weights = self.facts["habit_weights"].sum(1).tolist()
         invention = config.invention_penalty * self._unnamed(of_item)
         endings, is_whole = self._feature_endings, self._feature_endings[:, 0] == NO_TOKEN
@@ -163,7 +165,7 @@ class CierPlus(WritingFromRating):
             state,
             send(raised, device),
             list(zip((send(of_user, device), send(of_item, device)), side_weights, strict=True)),
-            personal=send(torch.cat(self._histories(pairs, personal=True), dim=1), device),
+            personal=send(personal, device),
             feature_endings=send(endings[~is_whole], device),
             ending_penalties=send(invention[:, ~is_whole], device),
             stems=send(self._stems, device),
@@ -179,7 +181,8 @@ class CierPlus(WritingFromRating):
     def details(self, pairs: Pairs, ratings: Tensor | None = None) -> tuple[None, list[str]]:
         """The keyword is the feature that the history raises most, of those that the item has."""
         before, tokens = self._feature_endings.T
-        is_named = ~self._unnamed(self._histories(pairs)[1]) & (before == NO_TOKEN)
+        (_, of_item), _ = self._sentences.of(pairs)
+        is_named = ~self._unnamed(self._renumbered(of_item)) & (before == NO_TOKEN)
         best, places = pad(self._gains(pairs)[:, tokens] * is_named, (0, 1)).max(dim=1)
         chosen = zip(pad(tokens, (0, 1))[places].tolist(), best.tolist(), strict=True)
         return None, self.texts([[token] if gain > 0 else [] for token, gain in chosen])
@@ -187,18 +190,10 @@ class CierPlus(WritingFromRating):
     def _usual(self, ratings: Tensor) -> Tensor:
         return (ratings - float(self.facts["mean_rating"])).abs() < _USUAL_WITHIN
 
-    def _histories(self, pairs: Pairs, personal: bool = False) -> list[Tensor]:
-        """The user's sentences and the item's, [pairs, sentences, tokens] each.
-
-        A newcomer's token that the vocabulary lacks becomes EOS, which no draft holds.
-        """
-        return [
-            self.vocabulary.numbers(own)
-            .long()
-            .clamp(min=Vocabulary.EOS)
-            .where(own != NO_TOKEN, own)
-            for own in self._sentences.of(pairs, personal)
-        ]
+    def _renumbered(self, tokens: Tensor) -> Tensor:
+        """A newcomer's token that the vocabulary lacks becomes EOS, which no draft holds."""
+        numbers = self.vocabulary.numbers(tokens).long().clamp(min=Vocabulary.EOS)
+        return numbers.where(tokens != NO_TOKEN, NO_TOKEN)
 
     def _gains(self, pairs: Pairs) -> Tensor:
         """[pairs, vocabulary]. A row with a thin history gets gains as large as any other's."""

@@ -86,7 +86,8 @@ class Erra(Peter):
             vocabulary.encode(list(numbers), 1)[:, 0], (1, 0), value=_NO_ASPECT
         ).long()
         users, items = training.pairs.user_idx, training.pairs.item_idx
-        kept, places = originals(training, users).unique(return_inverse=True)
+        reviews = [own.unique(return_inverse=True) for own in originals(training)]
+        kept, places = reviews[0]
         aspects = [numbers[training.features[row]] for row in kept.tolist()]
         of_user, of_review = frequent_aspects(users[kept].tolist(), aspects)
         facts["aspects"] = first_tokens[of_user]
@@ -94,8 +95,8 @@ class Erra(Peter):
 
         encoder = SentenceEncoder(config.retriever, config.retriever_layers, device)
         vectors = encoder(training.explanations, "encode sentences", survey_listener.get())
-        for side, owners in (("user", users), ("item", items)):
-            kept, places = originals(training, owners).unique(return_inverse=True)
+        sides = zip(("user", "item"), (users, items), reviews, strict=True)
+        for side, owners, (kept, places) in sides:
             texts = [training.explanations[row] for row in kept.tolist()]
             of_owner, of_row = retrieve(texts, vectors[kept], owners[kept])
             slots = {text: slot for slot, text in enumerate(dict.fromkeys(of_owner + of_row))}

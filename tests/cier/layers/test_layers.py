@@ -29,6 +29,11 @@ def test_a_history_is_the_owners_other_rows_in_order(owners, limit):
     ]
 
 
+def test_a_row_of_unseen_is_in_no_history():
+    rows, counts = History(torch.tensor([1, UNSEEN, 0, 1])).rows(torch.tensor([0, 1]))
+    assert (rows.tolist(), counts.tolist()) == ([2, 0, 3], [1, 2])
+
+
 def test_an_unseen_owner_has_a_typical_number_of_anyones_rows():
     rows, counts = History(torch.tensor([0, 0, 1, 1, 2, 2])).rows(torch.tensor([UNSEEN]))
     assert (rows.tolist(), counts.tolist()) == ([0, 3], [2])
