@@ -34,7 +34,6 @@ class PlainCier(nn.Module):
         weights = get_peft_model_state_dict(adapter, save_embedding_layers=False)
         set_peft_model_state_dict(self.llm, weights)
         self.ids: Any = copy.deepcopy(fast.ids)
-        self.star = fast.star
         self.to(adapter.device)
 
     def words(self, tokens: list[int] | Tensor) -> Tensor:
@@ -50,10 +49,12 @@ class PlainCier(nn.Module):
             return self.words(tokens).expand(len(pairs), -1, -1)
 
         def vectors(kind: str, idx: Tensor) -> Tensor:
-            own: Tensor = self.ids[kind].projection(self.ids[kind].table(idx.to(self.llm.device)))
+            side = self.ids[kind]
+            own = side.table(idx.to(self.llm.device))
             if shifts is not None:
-                own = own + torch.outer(shifts[:, int(kind == "item")].to(own.device), self.star)
-            return own[:, None]
+                own = own + torch.outer(shifts[:, int(kind == "item")].to(own.device), side.star)
+            projected: Tensor = side.projection(own)
+            return projected[:, None]
 
         parts = [
             repeated(self.prompt.instruction),

@@ -9,13 +9,16 @@ from torch.nn.functional import embedding_bag, normalize
 
 from cier.backbone.prompt import NO_TOKEN
 from cier.layers.biases import fit_biases
+from cier.layers.ratings import rating_distribution
 from cier.layers.vocabulary import MOST_IDF
 from cier.models.base import Examples, Tensors
 
 # Lengths, in word vectors: of what a typical user or item has written, and of one star of bias.
-_TEXT_LENGTH, _STAR_LENGTH = 0.7, 0.7
+# A shorter star is not learnt in the few dozen steps that a thousand rows give.
+_TEXT_LENGTH, _STAR_LENGTH = 0.7, 2.0
 _KEYWORD_WEIGHT = 0.5  # beside its sentence
 _PRIOR_ROWS = 2  # that say nothing, so that an owner of few rows stays near the average
+_RIDGE = 1e-3  # for a rating that no row has
 _ROWS_AT_ONCE = 2**14
 
 
@@ -29,6 +32,7 @@ def rating_facts(training: Examples) -> Tensors:
     errors = training.ratings - fitted.mean - sum(s.biases[s.owners] for s in sides.values())
     shifts = [-errors / (s.owners.bincount()[s.owners] - 1 + s.penalty) for s in sides.values()]
     return {
+        "training_rating": training.ratings,
         "training_bias_shifts": torch.stack(shifts, dim=1).float(),
         **{f"training_{name}_idx": side.owners for name, side in sides.items()},
         **{f"training_{name}_bias": side.biases.float() for name, side in sides.items()},
@@ -36,10 +40,15 @@ def rating_facts(training: Examples) -> Tensors:
 
 
 class WordSpace:
-    """Texts as IDF-weighted means of word vectors, less what all training rows share."""
+    """Texts as IDF-weighted means of word vectors, less what rows of their rating share."""
 
-    def __init__(self, words: Tensor, sentences: Tensor, keywords: Tensor, praise: Tensor) -> None:
+    def __init__(
+        self, words: Tensor, sentences: Tensor, keywords: Tensor, ratings: Tensor, praise: Tensor
+    ) -> None:
         """`praise` is the direction from bad to great. Texts are filled up with NO_TOKEN."""
+        # Words share much of their vectors, and a backbone reads a vector without that part badly.
+        self.origin = words.mean(0)
+        self._ratings = rating_distribution(ratings)
         self._words, self._sentences, self._keywords = words, sentences, keywords
         counts = sentences[sentences != NO_TOKEN].bincount(minlength=len(words))
         self._idf = (len(sentences) / counts.clamp(min=1)).log().clamp(0, MOST_IDF)
@@ -49,16 +58,18 @@ class WordSpace:
         self.star = _STAR_LENGTH * self._length * self._praise
 
     def vectors(self, owners: Tensor, biases: Tensor) -> Tensor:
-        """[owners, width]: what each has written, and their rating bias along `star`."""
-        counts, sums = (
-            owners.bincount()[:, None],
-            self._words.new_zeros(len(biases), len(self.star)),
-        )
+        """[owners, width]: from `origin`, what each has written and their bias along `star`."""
+        counts, ratings = owners.bincount()[:, None], self._ratings
+        sums, by_rating = (torch.zeros(rows, len(self.star)) for rows in (len(biases), 5))
         for rows in torch.arange(len(owners)).split(_ROWS_AT_ONCE):
             texts = self._means(self._sentences[rows])
             texts += _KEYWORD_WEIGHT * self._means(self._keywords[rows])
             sums.index_add_(0, owners[rows], texts)
-        written = (sums - counts * sums.sum(0) / len(owners)) / (counts + _PRIOR_ROWS)
+            by_rating += ratings[rows].T @ texts
+        # Or a row's own sentence would give its rating away, and the text would not need the slot.
+        usual = torch.linalg.solve(ratings.T @ ratings + _RIDGE * torch.eye(5), by_rating)
+        sums -= torch.zeros(len(biases), 5).index_add_(0, owners, ratings) @ usual
+        written = sums / (counts + _PRIOR_ROWS)
         # That direction is left to the bias, which a training row reads without its own rating.
         written -= torch.outer(written @ self._praise, self._praise)
         typical = ((counts * written.square()).sum() / len(owners)).sqrt().clamp(min=1e-3)

@@ -27,16 +27,19 @@ class IdTable(nn.Embedding):
 class IdEmbedding(nn.Module):
     """A table of users or items, and its linear map to a backbone's width."""
 
+    star: Tensor  # what one star of bias adds to a row of the table
+
     def __init__(self, count: int, width: int, backbone_width: int, gain: float) -> None:
         super().__init__()
         self.table = IdTable(count, width)
         self.projection = nn.Linear(width, backbone_width)
         nn.init.xavier_uniform_(self.table.weight, gain=gain)
         nn.init.xavier_uniform_(self.projection.weight)
+        self.register_buffer("star", torch.zeros(width), persistent=False)
 
     @torch.no_grad()
-    def start_at(self, vectors: Tensor) -> None:
-        """A narrower table keeps their principal components."""
+    def start_at(self, origin: Tensor, vectors: Tensor, star: Tensor) -> None:
+        """At `origin` plus each one's vector. A narrower table keeps their principal components."""
         backbone_width, width = self.projection.weight.shape
         if width >= backbone_width:
             basis = torch.eye(backbone_width, width)
@@ -44,10 +47,15 @@ class IdEmbedding(nn.Module):
             basis = torch.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -width:]
         self.table.weight.copy_(vectors @ basis)
         self.projection.weight.copy_(basis)
-        self.projection.bias.zero_()
+        self.projection.bias.copy_(origin)
+        self.star = star @ basis
 
-    def forward(self, idx: Tensor) -> Tensor:
-        projected: Tensor = self.projection(self.table(idx))
+    def forward(self, idx: Tensor, bias_shifts: Tensor | None = None) -> Tensor:
+        vectors = self.table(idx)
+        if bias_shifts is not None:
+            # Added after the map, a shift could be told from the bias, and give a rating away.
+            vectors = vectors + send(bias_shifts, vectors.device)[:, None] * self.star
+        projected: Tensor = self.projection(vectors)
         return projected
 
 

@@ -86,9 +86,8 @@ _SMALL: dict[str, Any] = SMALL | {
     "id_start": "training_rows",
     "slot_start": "sentiment",
     "id_init_gain": 0.02,
-    "id_learning_rate": 2e-3,
+    "id_learning_rate": 2e-4,
     "projection_learning_rate": 1e-4,
-    "rating_weight": 0.5,
     "epochs": 2,
 }
 
@@ -102,7 +101,6 @@ class Cier(Adapted):
     }
     config: CierConfig
     verbalizer: Tensor
-    star: Tensor  # what one star of bias adds to an ID's vector
 
     def __init__(
         self, config: CierConfig, dimensions: Dimensions, facts: Tensors, dtype: torch.dtype
@@ -121,7 +119,6 @@ class Cier(Adapted):
             self.ids["rating"] = nn.Linear(5, width)
             nn.init.xavier_uniform_(self.ids.get_parameter("rating.weight"))
         self.register_buffer("verbalizer", torch.tensor(self.prompt.verbalizer), persistent=False)
-        self.register_buffer("star", torch.zeros(width), persistent=False)
         if "training_explanation" in facts:  # a saved model has its weights instead
             self._start_from_training_rows()
 
@@ -243,11 +240,12 @@ class Cier(Adapted):
         if self.config.id_start == "training_rows":
             words = self._words(torch.arange(len(self.tokenizer)))
             blame, praise = (self._word_vectors(each).mean(0) for each in (_BLAME, _PRAISE))
-            space = WordSpace(words, facts["explanation"], facts["keyword"], praise - blame)
-            self.star = space.star
+            texts = facts["explanation"], facts["keyword"]
+            space = WordSpace(words, *texts, facts["rating"], praise - blame)
             for side in ("user", "item"):
                 table: Any = self.ids[side]
-                table.start_at(space.vectors(facts[f"{side}_idx"], facts[f"{side}_bias"]))
+                vectors = space.vectors(facts[f"{side}_idx"], facts[f"{side}_bias"])
+                table.start_at(space.origin, vectors, space.star)
         if self.config.slot_start == "sentiment" and self.takes_rating:
             rows = torch.linspace(0, len(facts["explanation"]) - 1, _SLOT_ROWS).long()
             task = torch.tensor(self.prompt.explanation_task).expand(len(rows), -1)
@@ -317,13 +315,11 @@ class Cier(Adapted):
 
     def _rating_question(self, pairs: Pairs, bias_shifts: Tensor | None = None) -> Tensor:
         """[rows, tokens, width], from the user to the position that predicts the rating."""
-        ids = torch.stack([self.ids["user"](pairs.user_idx), self.ids["item"](pairs.item_idx)], 1)
-        if bias_shifts is not None:
-            ids = ids + send(bias_shifts, ids.device)[:, :, None] * self.star
+        user_shift, item_shift = (None, None) if bias_shifts is None else bias_shifts.T
         parts = [
-            ids[:, :1],
+            self.ids["user"](pairs.user_idx, user_shift)[:, None],
             self._words(self.prompt.before_item).expand(len(pairs), -1, -1),
-            ids[:, 1:],
+            self.ids["item"](pairs.item_idx, item_shift)[:, None],
             self._words(self.prompt.before_rating).expand(len(pairs), -1, -1),
         ]
         return torch.cat(parts, dim=1)

@@ -33,6 +33,11 @@ def started(rows=ROWS, **changes):
     return Cier(config, dimensions, Cier.survey(config, dimensions, rows, "cpu"), torch.float32)
 
 
+def without_bias(model, rows, side):
+    biases = getattr(fit_biases(rows), side).biases.float()
+    return model.ids[side](torch.arange(len(biases)), -biases).detach()
+
+
 def test_shuffling_the_ids_raises_a_trained_models_text_loss(backbones, tmp_path):
     """From a random start, it moves by 0.001."""
     config = small(backbone=backbones["sentencepiece"], epochs=10, lora_learning_rate=3e-3)
@@ -53,7 +58,7 @@ def test_an_item_starts_nearest_to_the_feature_that_it_is_known_for(backbones, i
     model = started(backbone=backbones["smollm2"], id_width=id_width)
     features = sorted(set(ROWS.features))
     words = model._words([model.tokenizer.encode(f" {each}")[0] for each in features])
-    vectors = model.ids["item"](torch.arange(len(IDS.items)))
+    vectors = without_bias(model, ROWS, "item")
     nearest = cosine_similarity(vectors[:, None], words, dim=-1).argmax(dim=1)
     known_for = dict(TRAINING.group_by("item").agg(TRAINING["feature"].name).rows())
     right = [
@@ -61,6 +66,45 @@ def test_an_item_starts_nearest_to_the_feature_that_it_is_known_for(backbones, i
         for item, guess in zip(IDS.items, nearest, strict=True)
     ]
     assert sum(right) >= 0.9 * len(right)
+
+
+def test_the_ids_start_around_the_mean_word(backbones):
+    model = started(backbone=backbones["smollm2"])
+    mean_word = model._words(torch.arange(len(model.tokenizer))).mean(0)
+    assert torch.equal(model.ids["user"].projection.bias, mean_word)
+
+
+def test_a_sentence_that_only_restates_its_rating_is_not_in_its_writers_vector(backbones):
+    """Every user has one row, so their vector could give its rating away."""
+    users = torch.arange(40)
+    ratings = (users % 2) * 4.0 + 1
+    things = [("bed", "pool")[user // 2 % 2] for user in range(40)]
+    sentences = [
+        f"{thing} {'dirty noisy' if rating == 1 else 'clean quiet'}"
+        for thing, rating in zip(things, ratings, strict=True)
+    ]
+    rows = Examples(Pairs(users, users % 1), ratings, sentences, things)
+    model = started(rows, backbone=backbones["smollm2"])
+    written = without_bias(model, rows, "user")
+
+    def gap(is_of_one_kind):
+        return float((written[is_of_one_kind].mean(0) - written[~is_of_one_kind].mean(0)).norm())
+
+    assert gap(ratings == 1) < 0.01 * gap(users // 2 % 2 == 0)
+
+
+@pytest.mark.parametrize("id_width", [None, 24])
+def test_whatever_the_linear_map_learns_a_shift_cannot_be_told_from_a_bias(backbones, id_width):
+    """The difference of the two is the row's own rating."""
+    ids = (
+        started(backbone=backbones["smollm2"], id_width=id_width).ids["user"].requires_grad_(False)
+    )
+    ids.projection.weight.normal_()
+    first = torch.tensor([0])
+    shifted = ids(first, torch.tensor([0.5]))
+    ids.table.weight[0] += 0.5 * ids.star
+    assert ids.star.norm() > 0
+    torch.testing.assert_close(shifted, ids(first))
 
 
 def test_a_rows_shifted_biases_are_those_without_its_rating():
