@@ -86,7 +86,7 @@ _SMALL: dict[str, Any] = SMALL | {
     "id_start": "training_rows",
     "slot_start": "sentiment",
     "id_init_gain": 0.02,
-    "id_learning_rate": 2e-4,
+    "id_learning_rate": 2e-3,
     "projection_learning_rate": 1e-4,
     "epochs": 2,
 }
