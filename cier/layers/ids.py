@@ -1,5 +1,7 @@
 """Tables with a row for each user or item."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +26,14 @@ class IdTable(nn.Embedding):
         return vectors
 
 
+class IdStart(NamedTuple):
+    """Where the users or the items start, at a backbone's width."""
+
+    origin: Tensor
+    vectors: Tensor  # [owners, width], from the origin
+    star: Tensor  # what one star of bias adds to a vector
+
+
 class IdEmbedding(nn.Module):
     """A table of users or items, and its linear map to a backbone's width."""
 
@@ -38,8 +48,9 @@ class IdEmbedding(nn.Module):
         self.register_buffer("star", torch.zeros(width), persistent=False)
 
     @torch.no_grad()
-    def start_at(self, origin: Tensor, vectors: Tensor, star: Tensor) -> None:
-        """At `origin` plus each one's vector. A narrower table keeps their principal components."""
+    def start_at(self, start: IdStart) -> None:
+        """A table narrower than the backbone keeps the vectors' principal components."""
+        origin, vectors, star = start
         backbone_width, width = self.projection.weight.shape
         if width >= backbone_width:
             basis = torch.eye(backbone_width, width)

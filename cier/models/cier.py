@@ -42,6 +42,7 @@ from cier.pretrained import load_tokenizer
 
 Schedule = Literal["curriculum", "two_stage", "vanilla"]
 
+_SIDES = ("user", "item")
 _BLAME = (" bad", " terrible", " poor", " awful")
 _PRAISE = (" great", " excellent", " good", " wonderful")
 _SLOT_ROWS, _SLOT_TOKENS = 128, 20  # of the sample on which the slot's start is fitted
@@ -86,8 +87,9 @@ _SMALL: dict[str, Any] = SMALL | {
     "id_start": "training_rows",
     "slot_start": "sentiment",
     "id_init_gain": 0.02,
-    "id_learning_rate": 2e-3,
+    "id_learning_rate": 2e-4,
     "projection_learning_rate": 1e-4,
+    "rating_weight": 0.5,
     "epochs": 2,
 }
 
@@ -242,10 +244,10 @@ class Cier(Adapted):
             blame, praise = (self._word_vectors(each).mean(0) for each in (_BLAME, _PRAISE))
             texts = facts["explanation"], facts["keyword"]
             space = WordSpace(words, *texts, facts["rating"], praise - blame)
-            for side in ("user", "item"):
+            owners, biases = ([facts[f"{side}_{of}"] for side in _SIDES] for of in ("idx", "bias"))
+            for side, start in zip(_SIDES, space.starts(owners, biases), strict=True):
                 table: Any = self.ids[side]
-                vectors = space.vectors(facts[f"{side}_idx"], facts[f"{side}_bias"])
-                table.start_at(space.origin, vectors, space.star)
+                table.start_at(start)
         if self.config.slot_start == "sentiment" and self.takes_rating:
             rows = torch.linspace(0, len(facts["explanation"]) - 1, _SLOT_ROWS).long()
             task = torch.tensor(self.prompt.explanation_task).expand(len(rows), -1)

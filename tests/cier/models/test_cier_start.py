@@ -1,10 +1,12 @@
 """CIER at `small` must learn to read its IDs and its rating in few steps."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn.functional import cosine_similarity
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from cier.data.sample import synthetic_sample
 from cier.layers.biases import fit_biases
@@ -38,10 +40,14 @@ def without_bias(model, rows, side):
     return model.ids[side](torch.arange(len(biases)), -biases).detach()
 
 
-def test_shuffling_the_ids_raises_a_trained_models_text_loss(backbones, tmp_path):
-    """From a random start, it moves by 0.001."""
-    config = small(backbone=backbones["sentencepiece"], epochs=10, lora_learning_rate=3e-3)
-    job = make_job(tmp_path, DATASET, config, max_tokens=3)
+def cost_of_shuffling_the_ids(backbones, folder, **changes):
+    """In validation text loss. The tiny backbone's head is its word table, as SmolLM2's is."""
+    tied = shutil.copytree(backbones["sentencepiece"], folder / "tied")
+    torch.manual_seed(0)
+    shape = AutoConfig.from_pretrained(tied, tie_word_embeddings=True)
+    AutoModelForCausalLM.from_config(shape).save_pretrained(tied)
+    config = small(backbone=str(tied), epochs=10, lora_learning_rate=3e-3, **changes)
+    job = make_job(folder, DATASET, config, max_tokens=3)
     job.train()
     model = job._trained.model
     rows = model.encode(examples(DATASET.part(1, "validation"), IDS))
@@ -50,7 +56,16 @@ def test_shuffling_the_ids_raises_a_trained_models_text_loss(backbones, tmp_path
         changed = rows | {name: rows[name].roll(1) for name in shuffled}
         return float(validation_losses(model, changed)["text"].mean)
 
-    assert loss("user_idx", "item_idx") > loss() + 0.3
+    return loss("user_idx", "item_idx") - loss()
+
+
+def test_shuffling_the_ids_raises_a_trained_models_text_loss(backbones, tmp_path):
+    assert cost_of_shuffling_the_ids(backbones, tmp_path) > 0.3
+
+
+@pytest.mark.slow
+def test_from_a_random_start_it_does_not(backbones, tmp_path):
+    assert cost_of_shuffling_the_ids(backbones, tmp_path, id_start="random") < 0.03
 
 
 @pytest.mark.parametrize("id_width", [None, 24, 100])
@@ -72,6 +87,15 @@ def test_the_ids_start_around_the_mean_word(backbones):
     model = started(backbone=backbones["smollm2"])
     mean_word = model._words(torch.arange(len(model.tokenizer))).mean(0)
     assert torch.equal(model.ids["user"].projection.bias, mean_word)
+
+
+def test_users_of_the_same_words_start_apart_if_they_open_with_different_ones(backbones):
+    users = torch.arange(4)
+    sentences = ["bed pool", "bed pool", "pool bed", "quiet street"]
+    rows = Examples(Pairs(users, users % 1), torch.ones(4), sentences, ["bed"] * 4)
+    written = without_bias(started(rows, backbone=backbones["smollm2"]), rows, "user")
+    assert torch.equal(written[0], written[1])
+    assert (written[0] - written[2]).norm() > 0.5 * written[0].norm()
 
 
 def test_a_sentence_that_only_restates_its_rating_is_not_in_its_writers_vector(backbones):
