@@ -1,9 +1,12 @@
 import json
 import re
 
+import pytest
+
 from tests.support import mlflow_runs
 
 
+@pytest.mark.slow
 def test_the_grid_chooses_on_validation_and_tests_only_its_choice(cier, tmp_path):
     options = [
         "--set=calibrated_judge=false",

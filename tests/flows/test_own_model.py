@@ -24,6 +24,7 @@ ECHO, COMMANDS, DOT, ENTRY_POINT = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTA
 DATASET = synthetic_sample(records=60, users=10, items=8)
 
 
+@pytest.mark.slow
 def test_the_pages_commands_check_a_model_and_benchmark_it(cier, tmp_path):
     (tmp_path / "idea.py").write_text(ECHO)
     check, benchmark = (shlex.split(line)[1:] for line in COMMANDS.splitlines())

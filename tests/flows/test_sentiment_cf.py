@@ -17,6 +17,7 @@ from cier_flows.tracking.store import Tracker
 from tests.support import mlflow_runs
 
 
+@pytest.mark.slow
 def test_the_study_runs_and_mlflow_has_its_tables(cier, encoders, tmp_path, monkeypatch):
     synthetic_sample(records=300, users=20).records.rename({"explanation": "text"}).write_csv(
         tmp_path / "a.csv"
