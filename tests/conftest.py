@@ -60,6 +60,8 @@ def backbones(tmp_path_factory):
         "smollm2": (SMOLLM2, llama | {"num_key_value_heads": 2, "tie_word_embeddings": True}),
         "gpt2": ("openai-community/gpt2", {"model_type": "gpt2"} | no_dropout),
         "sentencepiece": (None, llama),
+        # Its head is its word table, as SmolLM2's is, and its few words make it quick to train.
+        "tied": (None, llama | {"tie_word_embeddings": True}),
     }
     folders = {}
     for kind, (source, settings_) in kinds.items():

@@ -18,10 +18,9 @@ from torch import Tensor
 from cier.layers.copies import originals, without_copies
 from cier.layers.neighbours import candidates_among, neighbours_excess
 from cier.layers.vocabulary import MOST_IDF
-from cier.models.base import UNSEEN, Examples, Tensors
+from cier.models.base import SIDES, UNSEEN, Examples, Tensors
 from cier.pretrained import first_tokens
 
-SIDES = ("user", "item")
 _KEPT = 128  # tokens of each user and item: those that say the most
 _FITTED_ROWS = 4_000
 _ROWS_AT_ONCE = 256

@@ -3,7 +3,7 @@
 In a few hundred steps, a language model does not learn to read vectors that start as noise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from cier.layers.biases import fit_biases
 from cier.layers.ids import IdStart
 from cier.layers.ratings import rating_distribution
 from cier.layers.vocabulary import MOST_IDF
-from cier.models.base import Examples, Tensors
+from cier.models.base import SIDES, Examples, Tensors
 
 # Lengths, in word vectors: of what a typical user or item has written, and of one star of bias.
 # A shorter star is not learnt in the few dozen steps that a thousand rows give.
@@ -43,59 +43,59 @@ def rating_facts(training: Examples) -> Tensors:
     }
 
 
-class WordSpace:
-    """Texts as IDF-weighted means of word vectors, less what rows of their rating share."""
+def id_starts(rows: Tensors, words: Tensor, praise: Tensor) -> dict[str, IdStart]:
+    """Each side's start: what its owners wrote, and their biases along `praise` (bad to great).
 
-    def __init__(
-        self, words: Tensor, sentences: Tensor, keywords: Tensor, ratings: Tensor, praise: Tensor
-    ) -> None:
-        """`praise` is the direction from bad to great. Texts are filled up with NO_TOKEN."""
-        # Words share much of their vectors, and a backbone reads a vector without that part badly.
-        self._origin = words.mean(0)
-        self._ratings = rating_distribution(ratings)
-        self._words, self._sentences, self._keywords = words, sentences, keywords
-        counts = sentences[sentences != NO_TOKEN].bincount(minlength=len(words))
-        self._idf = (len(sentences) / counts.clamp(min=1)).log().clamp(0, MOST_IDF)
-        self._centre = normalize(counts * self._idf, p=1, dim=0) @ words
-        self._length = float(words.norm(dim=1).mean())
-        self._praise = normalize(praise, dim=0)
-        self._star = _STAR_LENGTH * self._length * self._praise
-
-    def starts(self, owners: Sequence[Tensor], biases: Sequence[Tensor]) -> list[IdStart]:
-        """For each side, from the owner of every row and the bias of every owner."""
-        ratings = self._ratings
-        sums = [torch.zeros(len(each), len(self._star)) for each in biases]
-        by_rating = torch.zeros(5, len(self._star))
-        for rows in torch.arange(len(ratings)).split(_ROWS_AT_ONCE):
-            texts = self._rows(rows)
-            by_rating += ratings[rows].T @ texts
-            for total, own in zip(sums, owners, strict=True):
-                total.index_add_(0, own[rows], texts)
-        # Or a row's own sentence would give its rating away, and the text would not need the slot.
-        usual = torch.linalg.solve(ratings.T @ ratings + _RIDGE * torch.eye(5), by_rating)
-        for total, own in zip(sums, owners, strict=True):
-            total -= torch.zeros(len(total), 5).index_add_(0, own, ratings) @ usual
-        return [self._start(*side) for side in zip(sums, owners, biases, strict=True)]
-
-    def _start(self, sums: Tensor, owners: Tensor, biases: Tensor) -> IdStart:
-        counts = owners.bincount()[:, None]
+    `rows` are the `rating_facts` without their prefix, and each row's `explanation` and `keyword`.
+    """
+    length, praise = float(words.norm(dim=1).mean()), normalize(praise, dim=0)
+    star = _STAR_LENGTH * length * praise
+    # Words share much of their vectors, and a backbone reads a vector without that part badly.
+    origin = words.mean(0)
+    starts = {}
+    for side, sums in _sums_apart_from_ratings(rows, words).items():
+        counts = rows[f"{side}_idx"].bincount()[:, None]
         written = sums / (counts + _PRIOR_ROWS)
         # That direction is left to the bias, which a training row reads without its own rating.
-        written -= torch.outer(written @ self._praise, self._praise)
-        typical = ((counts * written.square()).sum() / len(owners)).sqrt().clamp(min=1e-3)
-        written *= _TEXT_LENGTH * self._length / typical
-        return IdStart(self._origin, written + torch.outer(biases, self._star), self._star)
+        written -= torch.outer(written @ praise, praise)
+        typical = ((counts * written.square()).sum() / counts.sum()).sqrt().clamp(min=1e-3)
+        written *= _TEXT_LENGTH * length / typical
+        starts[side] = IdStart(origin, written + torch.outer(rows[f"{side}_bias"], star), star)
+    return starts
 
-    def _rows(self, rows: Tensor) -> Tensor:
-        sentences = self._sentences[rows]
-        return (
-            self._means(sentences)
-            + _KEYWORD_WEIGHT * self._means(self._keywords[rows])
-            + _OPENING_WEIGHT * self._means(sentences[:, :1])
-        )
 
-    def _means(self, tokens: Tensor) -> Tensor:
+def _sums_apart_from_ratings(rows: Tensors, words: Tensor) -> Tensors:
+    """For each side, the sum of every owner's texts, less what rows of their ratings share.
+
+    Otherwise a row's own sentence would give its rating away, and the text would not need the slot.
+    """
+    ratings, width = rating_distribution(rows["rating"]), words.shape[1]
+    sums = {side: torch.zeros(len(rows[f"{side}_bias"]), width) for side in SIDES}
+    by_rating = torch.zeros(5, width)
+    for chunk, texts in _text_vectors(rows["explanation"], rows["keyword"], words):
+        by_rating += ratings[chunk].T @ texts
+        for side, total in sums.items():
+            total.index_add_(0, rows[f"{side}_idx"][chunk], texts)
+    usual = torch.linalg.solve(ratings.T @ ratings + _RIDGE * torch.eye(5), by_rating)
+    for side, total in sums.items():
+        total -= torch.zeros(len(total), 5).index_add_(0, rows[f"{side}_idx"], ratings) @ usual
+    return sums
+
+
+def _text_vectors(
+    sentences: Tensor, keywords: Tensor, words: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Chunks of row numbers, with each row's centred, IDF-weighted mean of word vectors."""
+    counts = sentences[sentences != NO_TOKEN].bincount(minlength=len(words))
+    idf = (len(sentences) / counts.clamp(min=1)).log().clamp(0, MOST_IDF)
+    centre = normalize(counts * idf, p=1, dim=0) @ words
+
+    def means(tokens: Tensor) -> Tensor:
         known = tokens.clamp(min=0).long()
-        weights = self._idf[known] * (tokens != NO_TOKEN)
-        sums = embedding_bag(known, self._words, per_sample_weights=weights, mode="sum")
-        return normalize(sums - weights.sum(1, keepdim=True) * self._centre)
+        weights = idf[known] * (tokens != NO_TOKEN)
+        sums = embedding_bag(known, words, per_sample_weights=weights, mode="sum")
+        return normalize(sums - weights.sum(1, keepdim=True) * centre)
+
+    for chunk in torch.arange(len(sentences)).split(_ROWS_AT_ONCE):
+        said = means(sentences[chunk]) + _KEYWORD_WEIGHT * means(keywords[chunk])
+        yield chunk, said + _OPENING_WEIGHT * means(sentences[chunk, :1])

@@ -9,9 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cier.backbone.prompt import NO_TOKEN, continuation, encode_targets
 from cier.layers.copies import originals, without_copies
-from cier.layers.habits import SIDES
 from cier.layers.history import History
-from cier.models.base import UNSEEN, Examples, Pairs, Tensors
+from cier.models.base import SIDES, UNSEEN, Examples, Pairs, Tensors
 
 _NO_ROW = -1
 _SENTENCE_TOKENS = 24

@@ -11,7 +11,7 @@ from cier.devices import send
 from cier.layers.copies import originals
 from cier.layers.history import History, spans
 from cier.layers.initial import uniform_embedding
-from cier.models.base import Dimensions, Examples, Tensors
+from cier.models.base import SIDES, Dimensions, Examples, Tensors
 from cier.pretrained import load_tokenizer
 
 # Far above an explanation's length. It bounds what one stray text can cost.
@@ -50,7 +50,7 @@ class Reviews:
     def __init__(self, facts: Tensors) -> None:
         self.lengths = facts["lengths"]
         self.vocabulary = int(facts["tokens"].max()) + 1
-        self.owners = {side: facts[f"{side}_idx"] for side in ("user", "item")}
+        self.owners = {side: facts[f"{side}_idx"] for side in SIDES}
         self.histories = {  # A model of format 1 has no originals, and counted every row.
             side: History(owners, facts.get(f"{side}_originals"))
             for side, owners in self.owners.items()

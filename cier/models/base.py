@@ -22,6 +22,8 @@ from cier.decoding import DecodingState, greedy_decode
 
 # The index of a user or item that has no training row.
 UNSEEN = -1
+# The two owners of a row.
+SIDES = ("user", "item")
 
 # The most by which `min_steps` multiplies the epochs: a few dozen rows teach no more by repetition.
 _MOST_STRETCH = 10

@@ -18,7 +18,7 @@ from cier.backbone.continuation import Writing
 from cier.backbone.prompt import NO_TOKEN, build_prompt, encode_targets
 from cier.decoding import DecodingState, greedy_decode
 from cier.devices import send
-from cier.layers.id_start import WordSpace, rating_facts
+from cier.layers.id_start import id_starts, rating_facts
 from cier.layers.ids import IdEmbedding
 from cier.layers.ratings import (
     RATING_WORDS,
@@ -42,7 +42,6 @@ from cier.pretrained import load_tokenizer
 
 Schedule = Literal["curriculum", "two_stage", "vanilla"]
 
-_SIDES = ("user", "item")
 _BLAME = (" bad", " terrible", " poor", " awful")
 _PRAISE = (" great", " excellent", " good", " wonderful")
 _SLOT_ROWS, _SLOT_TOKENS = 128, 20  # of the sample on which the slot's start is fitted
@@ -242,10 +241,7 @@ class Cier(Adapted):
         if self.config.id_start == "training_rows":
             words = self._words(torch.arange(len(self.tokenizer)))
             blame, praise = (self._word_vectors(each).mean(0) for each in (_BLAME, _PRAISE))
-            texts = facts["explanation"], facts["keyword"]
-            space = WordSpace(words, *texts, facts["rating"], praise - blame)
-            owners, biases = ([facts[f"{side}_{of}"] for side in _SIDES] for of in ("idx", "bias"))
-            for side, start in zip(_SIDES, space.starts(owners, biases), strict=True):
+            for side, start in id_starts(facts, words, praise - blame).items():
                 table: Any = self.ids[side]
                 table.start_at(start)
         if self.config.slot_start == "sentiment" and self.takes_rating:

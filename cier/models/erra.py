@@ -18,7 +18,7 @@ from cier.devices import send
 from cier.layers.copies import originals
 from cier.layers.retrieval import SentenceEncoder, retrieve
 from cier.layers.vocabulary import Vocabulary
-from cier.models.base import Dimensions, Examples, Loss, ModelConfig, Tensors
+from cier.models.base import SIDES, Dimensions, Examples, Loss, ModelConfig, Tensors
 from cier.models.peter import SMALL_TRANSFORMER, SMOKE_TRANSFORMER, Peter, PeterConfig
 from cier.pretrained import PretrainedName
 from cier.progress import survey_listener
@@ -95,7 +95,7 @@ class Erra(Peter):
 
         encoder = SentenceEncoder(config.retriever, config.retriever_layers, device)
         vectors = encoder(training.explanations, "encode sentences", survey_listener.get())
-        sides = zip(("user", "item"), (users, items), reviews, strict=True)
+        sides = zip(SIDES, (users, items), reviews, strict=True)
         for side, owners, (kept, places) in sides:
             texts = [training.explanations[row] for row in kept.tolist()]
             of_owner, of_row = retrieve(texts, vectors[kept], owners[kept])
@@ -111,7 +111,7 @@ class Erra(Peter):
         """The user, the item, two aspects, the user's and the item's sentences, and BOS."""
         ids, bos = super()._lead(rows).split(2, dim=1)
         aspects = self.transformer.embed(send(self._aspects(rows), ids.device))
-        retrieved = torch.stack([self._retrieved(rows, side) for side in ("user", "item")], dim=1)
+        retrieved = torch.stack([self._retrieved(rows, side) for side in SIDES], dim=1)
         return torch.cat(
             [ids, aspects, self.from_retrieved(send(retrieved, ids.device)), bos], dim=1
         )

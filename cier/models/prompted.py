@@ -15,7 +15,16 @@ from torch import Tensor
 from cier.chat.local import LocalChat
 from cier.chat.settings import LlmSettings
 from cier.files import home
-from cier.models.base import UNSEEN, Dimensions, Examples, Facts, ModelConfig, Pairs, Recommender
+from cier.models.base import (
+    SIDES,
+    UNSEEN,
+    Dimensions,
+    Examples,
+    Facts,
+    ModelConfig,
+    Pairs,
+    Recommender,
+)
 from cier.pretrained import PretrainedName, cut_texts, load_tokenizer, loaded_revision
 
 # It holds no example of a reply, which a small model would only repeat.
@@ -90,7 +99,7 @@ class Prompted(Recommender):
         """The latest reviews of each user and item, where the dataset has times."""
         latest = training.table.sort("time", descending=True, nulls_last=True, maintain_order=True)
         facts: Facts = {"titles": training.items["title"].to_list()}
-        for side in ("user", "item"):
+        for side in SIDES:
             shown = latest.group_by(f"{side}_idx", maintain_order=True).head(config.reviews)
             facts[side] = {}
             for owner, rating, sentence in shown[f"{side}_idx", "rating", "explanation"].rows():

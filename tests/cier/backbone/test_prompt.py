@@ -35,7 +35,7 @@ def test_bos_is_used_only_where_the_tokenizer_adds_it(backbones):
     starts = {
         kind: build_prompt(t).instruction[0] == t.bos_token_id for kind, t in tokenizers.items()
     }
-    assert starts == {"smollm2": False, "gpt2": False, "sentencepiece": True}
+    assert starts == {"smollm2": False, "gpt2": False, "sentencepiece": True, "tied": True}
 
 
 @pytest.mark.parametrize(("words", "ends_in_eos"), [(1, True), (4, True), (5, False), (9, False)])

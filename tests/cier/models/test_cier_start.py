@@ -1,12 +1,10 @@
 """CIER at `small` must learn to read its IDs and its rating in few steps."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn.functional import cosine_similarity
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from cier.data.sample import synthetic_sample
 from cier.layers.biases import fit_biases
@@ -41,12 +39,8 @@ def without_bias(model, rows, side):
 
 
 def cost_of_shuffling_the_ids(backbones, folder, **changes):
-    """In validation text loss. The tiny backbone's head is its word table, as SmolLM2's is."""
-    tied = shutil.copytree(backbones["sentencepiece"], folder / "tied")
-    torch.manual_seed(0)
-    shape = AutoConfig.from_pretrained(tied, tie_word_embeddings=True)
-    AutoModelForCausalLM.from_config(shape).save_pretrained(tied)
-    config = small(backbone=str(tied), epochs=10, lora_learning_rate=3e-3, **changes)
+    """In validation text loss."""
+    config = small(backbone=backbones["tied"], epochs=10, lora_learning_rate=3e-3, **changes)
     job = make_job(folder, DATASET, config, max_tokens=3)
     job.train()
     model = job._trained.model
