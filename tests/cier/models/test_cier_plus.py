@@ -132,6 +132,9 @@ def steering(model, user, item, text=""):
         _, state = model.eval().start(Pairs(torch.tensor([user]), torch.tensor([item])))
         for token in pieces(text) if text else []:
             state.step(model.vocabulary.numbers(torch.tensor([token])).long())
+        # Processors differ in a logit's last bits. Without those, it cancels exactly below.
+        state.state.logits = (state.state.logits * 2**10).round() / 2**10
+        state._steer()
     spellings = model.texts([[number] for number in range(len(model.vocabulary))])
     return dict(zip(spellings, (state.logits - state.state.logits)[0].tolist(), strict=True))
 
