@@ -39,6 +39,12 @@ for variable in [name for name in os.environ if name.startswith(("OPENAI_", "CIE
     del os.environ[variable]
 
 
+def pytest_collection_modifyitems(items):
+    """The flows' tests are the longest, and go first so that pytest's processes end together."""
+    flows = Path(__file__).with_name("flows")
+    items.sort(key=lambda item: flows not in item.path.parents)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -17,6 +17,8 @@ from cier_flows.addresses import answers, free_port
 from tests.flows.runs import Benchmark, listening_addresses, results_of, wait_until
 from tests.support import mlflow_runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, backbones):
@@ -59,7 +61,6 @@ def trained_jobs(home):
     return {job.info.run_id for job in jobs if "weights_from" not in job.data.params}
 
 
-@pytest.mark.slow
 def test_kills_and_ctrl_c_in_training(benchmark, expected, prefect_server):
     chance = random.Random(0)
     for victim in ("trainer", "ctrl-c", "group"):
@@ -106,7 +107,6 @@ MOMENTS = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_a_kill_at_any_moment(benchmark, expected, seed):
     sign, seconds = MOMENTS[seed // 2]
@@ -143,7 +143,6 @@ def small_disk(benchmark):
         yield Path(f"/proc/{holder.pid}/root{benchmark.home}")
 
 
-@pytest.mark.slow
 def test_a_full_disk(benchmark, small_disk, expected):
     filler = small_disk.with_name("filler")
     with benchmark.started() as command:
@@ -165,7 +164,6 @@ def test_a_full_disk(benchmark, small_disk, expected):
     assert benchmark.jobs()[-1].data.metrics["resumed_at_step"] > 0
 
 
-@pytest.mark.slow
 def test_the_tracking_server_goes_away_and_its_password_stays_secret(
     benchmark, expected, tmp_path, prefect_server
 ):
@@ -202,7 +200,6 @@ def test_the_tracking_server_goes_away_and_its_password_stays_secret(
     assert [path for path in files if b"hunter2" in path.read_bytes()] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("option", "resumes"), [("--set=accumulation_steps=2", 1), ("--fresh", 0)])
 def test_a_checkpoint_outlasts_a_change_of_accumulation_but_not_fresh(benchmark, option, resumes):
     with benchmark.started() as command:

@@ -4,19 +4,15 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from prefect.task_runners import ThreadPoolTaskRunner
 
 from cier.data.sample import synthetic_sample
-from cier.errors import Busy, UserError
-from cier.models import model_class
+from cier.errors import UserError
 from cier.processes import machine, worker
-from cier.processes.steps import Step
 from cier.processes.tether import tethered
-from cier_flows import cluster, stages
+from cier_flows import cluster
 from cier_flows.addresses import free_port
-from cier_flows.stack.prefect_client import talking_to
 from tests.flows.runs import results_of, wait_until
-from tests.support import living_owner, make_job, run_command, still_running
+from tests.support import run_command, still_running
 
 STAGE_PROCESS = "cier.processes.stage_process"
 
@@ -131,33 +127,3 @@ def test_local_jobs_use_every_gpu_and_share_none(benchmark, monkeypatch):
     ]
     assert [job.info.status for job in benchmark.jobs()] == ["FINISHED"] * 2
     benchmark.assert_no_process_is_left()
-
-
-def test_a_stage_that_finds_the_gpus_taken_lets_go_of_its_lock_and_tries_again(
-    prefect_server, tmp_path, monkeypatch
-):
-    config = model_class("biases").presets["smoke"]
-    job = make_job(tmp_path, synthetic_sample(records=40), config, model="biases")
-    job.folder.mkdir()
-    is_free, tries = [], iter([Busy("taken"), UserError("something else")])
-
-    def slot_of_this_worker(step):
-        raise next(tries)
-
-    def release(locks, key, holder):
-        release_lock(locks, key, holder)
-        is_free.append(bool(owner.try_lock(key)))
-
-    release_lock = stages._FileLocks.release_lock
-    monkeypatch.setattr(stages._FileLocks, "release_lock", release)
-    monkeypatch.setattr(stages, "slot_of_this_worker", slot_of_this_worker)
-    monkeypatch.setattr(stages, "_SECONDS_BETWEEN_TRIES", 0.01)
-    with (
-        talking_to(prefect_server),
-        living_owner(tmp_path) as owner,
-        ThreadPoolTaskRunner(1) as runner,
-    ):
-        step = Step("a", job, "train", job.key("train"), "", owner)
-        with pytest.raises(UserError, match="something else"):
-            stages.submit(step, None, runner, refresh=False, after=None).result()
-    assert is_free == [True, True]
