@@ -16,6 +16,8 @@ deployments:
       name: cier
       job_variables:
         working_dir: "{{ $PWD }}"
+        env:
+          CIER_DEPLOYED: "1" # the process runs our flow alone, so its imports may be hurried
 
   - name: quick-benchmark
     description: >-
