@@ -32,14 +32,19 @@ def random_parts(
     anchored = barred.copy()
     for ids in sorted((users, items), key=np.max):
         covered = np.zeros(ids.max() + 1, dtype=bool)
-        covered[ids[anchored[groups]]] = True
-        open_rows = by_place[~covered[ids[by_place]]]
-        anchored[groups[open_rows[np.unique(ids[open_rows], return_index=True)[1]]]] = True
+        # In steps, since mypy's time multiplies with each level of nested indexing.
+        is_anchored, ids_by_place = anchored[groups], ids[by_place]
+        covered[ids[is_anchored]] = True
+        is_open = ~covered[ids_by_place]
+        _, firsts = np.unique(ids_by_place[is_open], return_index=True)
+        anchors = by_place[is_open][firsts]
+        anchored[groups[anchors]] = True
 
     # From the other end, since the first places went to anchors.
     candidates = np.lexsort((-place, anchored))
     share = max(1, round(np.count_nonzero(~barred[groups]) / 10))
-    held_out = chance.permutation(fill(candidates[~barred[candidates]], sizes, 2 * share))
+    allowed = candidates[~barred[candidates]]
+    held_out = chance.permutation(fill(allowed, sizes, 2 * share))
     test = fill(held_out, sizes, (int(sizes[held_out].sum()) + 1) // 2)
     parts = np.full(len(sizes), TRAIN)
     parts[held_out], parts[test] = VALIDATION, TEST
