@@ -17,6 +17,8 @@ from cier.training.saved import TrainedModel
 from tests.cier.training.two_ranks import CASES, job_of
 from tests.support import DEVICE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def together(backbones, tmp_path_factory):

@@ -25,7 +25,8 @@ def tables(path):
     return 0
 
 
-@pytest.mark.parametrize("library", ["mlflow", pytest.param("prefect", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["mlflow", "prefect"])
 def test_a_database_whose_build_was_killed_is_built_again(library, tmp_path):
     command = [sys.executable, "-c", OPEN[library]]
     place = {"cwd": tmp_path, "env": clean_environment(CIER_HOME=str(tmp_path))}
