@@ -126,15 +126,24 @@ def pieces(text):
     return load_tokenizer(SMOLLM2).encode(f" {text}")
 
 
+class Rounded:
+    """A state whose logits cancel exactly, without the last bits in which processors differ."""
+
+    def __init__(self, state):
+        self._state, self.step = state, state.step
+
+    @property
+    def logits(self):
+        return (self._state.logits * 2**10).round() / 2**10
+
+
 def steering(model, user, item, text=""):
     """What the history adds to the logits after this text, by each token's spelling."""
     with torch.inference_mode():
         _, state = model.eval().start(Pairs(torch.tensor([user]), torch.tensor([item])))
+        state = replace(state, state=Rounded(state.state))
         for token in pieces(text) if text else []:
             state.step(model.vocabulary.numbers(torch.tensor([token])).long())
-        # Processors differ in a logit's last bits. Without those, it cancels exactly below.
-        state.state.logits = (state.state.logits * 2**10).round() / 2**10
-        state._steer()
     spellings = model.texts([[number] for number in range(len(model.vocabulary))])
     return dict(zip(spellings, (state.logits - state.state.logits)[0].tolist(), strict=True))
 
