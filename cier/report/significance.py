@@ -4,7 +4,7 @@ Splits are drawn from the same records, so they share rows and are no independen
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean, variance
@@ -43,8 +43,23 @@ def jackknife_spread(differences: Sequence[float]) -> Spread:
 
 
 def seed_spread(values: Sequence[float]) -> Spread:
-    """Of the mean of one model's figures at several seeds."""
+    """Of the mean of figures at several seeds."""
     return Spread(math.sqrt(variance(values) / len(values)), len(values) - 1)
+
+
+def training_spreads(
+    ours: Mapping[int | None, float], theirs: Mapping[int | None, float]
+) -> list[Spread]:
+    """Of the gap between two models' means, from each one's figures by seed.
+
+    The same seeds are paired, since at one seed a model and its variants share their start and
+    their batches, or even their weights.
+    """
+    if ours.keys() == theirs.keys():
+        samples = [[ours[seed] - theirs[seed] for seed in ours]]
+    else:
+        samples = [list(ours.values()), list(theirs.values())]
+    return [seed_spread(sample) for sample in samples if len(sample) > 1]
 
 
 def combined(spreads: Sequence[Spread]) -> Spread:
@@ -130,7 +145,7 @@ class Tester:
     def _spread_on_one_split(
         self, entry: Entry, rival: Entry | None, key: str, split: int
     ) -> Spread | None:
-        """The chance in the test rows, plus that in each model's training if it has seeds."""
+        """The chance in the test rows, plus that in training if there are several seeds."""
         compared = [entry, rival] if rival else [entry]
         sides = [
             np.array([self._jackknife(job, key) for job in each.measuring(key, split)], dtype=float)
@@ -139,8 +154,9 @@ class Tester:
         differences = sides[0].mean(axis=0) - (sides[1].mean(axis=0) if rival else 0)
         if len(differences) < 2 or np.isnan(differences).any():
             return None
-        by_seed = (each.values(key, split) for each in compared)
-        of_seeds = [seed_spread(values) for values in by_seed if len(values) > 1]
+        of_seeds = training_spreads(
+            entry.by_seed(key, split), rival.by_seed(key, split) if rival else {}
+        )
         return combined([jackknife_spread(differences.tolist()), *of_seeds])
 
     def _jackknife(self, result: Result, key: str) -> list[float | None]:

@@ -25,7 +25,7 @@ def significance_tables(study: Study, tested: list[Tested]) -> Iterator[Table]:
         notes.append(
             "On one split: a jackknife over groups of users"
             + (
-                ", plus the variance over seeds of each model that has several."
+                ", plus the variance over seeds, paired where two models have the same."
                 if len(study.seeds) > 1
                 else ", blind to the chance in training."
             )

@@ -49,6 +49,9 @@ class Entry:
     def values(self, key: str, split: int | None = None) -> list[float]:
         return [result.figures[key] for result in self.measuring(key, split)]
 
+    def by_seed(self, key: str, split: int) -> dict[int | None, float]:
+        return {result.seed: result.figures[key] for result in self.measuring(key, split)}
+
     def splits_with(self, key: str) -> list[int]:
         return sorted({result.split for result in self.measuring(key)})
 

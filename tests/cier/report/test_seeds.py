@@ -1,10 +1,11 @@
+from functools import partial
 from statistics import fmean, stdev
 
 import pytest
 from scipy import stats
 
 from cier.report.label_samples import label_samples
-from cier.report.significance import combined, seed_spread, t_test
+from cier.report.significance import combined, t_test, training_spreads
 from tests.reports import column, predictions, result, tables
 
 
@@ -51,11 +52,28 @@ def test_a_lead_that_depends_on_the_seed_is_unclear(tmp_path):
     assert verdict([0.1, 0.5, 0.9]) == "unclear"
 
 
-def test_with_no_chance_in_the_rows_it_is_welchs_test():
-    ones, others = [1.0, 1.4, 1.1], [2.0, 3.1, 1.7, 2.2]
-    spread = combined([seed_spread(ones), seed_spread(others)])
-    expected = stats.ttest_ind(ones, others, equal_var=False).pvalue
-    assert t_test(fmean(ones) - fmean(others), spread, 1)[0] == pytest.approx(expected)
+def test_a_lead_that_holds_at_each_seed_shows_though_the_seeds_differ(tmp_path):
+    def verdict(errors):
+        results = [*seeded(tmp_path, "cier", [0.1, 0.4, 0.7]), *seeded(tmp_path, "nrt", errors)]
+        return column(tables(results)["leads"], "Verdict")["Ratings: RMSE"].text
+
+    assert verdict([0.3, 0.6, 0.9]) == "better"
+    assert verdict([0.9, 0.6, 0.3]) == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("others", "textbook"),
+    [
+        ({2: 1.7, 0: 2.0, 1: 3.1}, stats.ttest_rel),
+        ({3: 2.0, 4: 3.1, 5: 1.7}, partial(stats.ttest_ind, equal_var=False)),
+        ({0: 2.0, 1: 3.1, 2: 1.7, 3: 2.2}, partial(stats.ttest_ind, equal_var=False)),
+    ],
+)
+def test_with_no_chance_in_the_rows_it_is_the_paired_test_or_welchs(others, textbook):
+    ones = {0: 1.0, 1: 1.4, 2: 1.1}
+    gap, spread = fmean(ones.values()) - fmean(others.values()), training_spreads(ones, others)
+    expected = textbook([*ones.values()], [others[seed] for seed in sorted(others)]).pvalue
+    assert t_test(gap, combined(spread), 1)[0] == pytest.approx(expected)
 
 
 def test_more_seeds_ask_for_no_more_labels(tmp_path):
