@@ -272,6 +272,7 @@ def test_the_same_command_again_runs_nothing(finished, folder, monkeypatch, caps
     assert len(mlflow_runs(folder / ".cier")[1]) == runs
 
 
+@pytest.mark.slow
 def test_a_registered_model_is_served_over_http(finished, folder, tmp_path):
     home, run_id = folder / ".cier", by_model(finished)["cier"]["run_id"]
     client, uri = mlflow_runs(home)[0], f"sqlite:///{home}/mlflow/mlflow.db"

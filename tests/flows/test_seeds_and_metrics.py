@@ -61,6 +61,7 @@ def test_each_seed_runs_and_the_floors_run_once(finished, folder):
     assert (bands["User's training rows"][0], bands["Test rows"].sum()) == ("0 (unseen)", 10)
 
 
+@pytest.mark.slow
 def test_a_metric_is_added_without_training(finished, folder, answer, prefect_server):
     command = parent(folder).data.tags["command"]
     assert command in next(folder.glob(".cier/reports/*/results.tex")).read_text()

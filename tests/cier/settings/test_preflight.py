@@ -89,6 +89,7 @@ def test_checkpoints_that_nobody_came_back_for_are_pruned(tmp_path):
     assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {recent, "theirs"}
 
 
+@pytest.mark.slow
 def test_the_doctor_fails_a_machine_with_no_models_and_no_network(tmp_path):
     offline = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     done = run_command("cier", "doctor", "--json", cwd=tmp_path, **offline)

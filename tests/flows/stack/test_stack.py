@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import subprocess
 from contextlib import chdir, closing
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -95,13 +96,23 @@ def read_addresses(up):
     return *servers, re.search(r"user (\w+), password (\w+)", printed).groups()
 
 
-def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
-    synthetic_sample(records=60).records.write_csv(tmp_path / "a.csv")
-    prefect, mlflow, login = read_addresses(up)
-    owner = httpx.Client(auth=login, timeout=60)
+def search(prefect, login, kind, **conditions):
+    found = httpx.post(f"{prefect}/api/{kind}/filter", json=conditions, auth=login, timeout=60)
+    return found.raise_for_status().json()
 
-    def query(kind, **conditions):
-        return owner.post(f"{prefect}/api/{kind}/filter", json=conditions).raise_for_status().json()
+
+def run_deployment(folder, deployment, status=0, **parameters):
+    start = ["deployment", "run", deployment, "--params", json.dumps(parameters), "--watch"]
+    done = run_command(
+        "prefect", *start, "--watch-interval=1", cwd=folder, HOME=str(folder / "user")
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+
+
+def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
+    synthetic_sample(records=60).save(tmp_path / "data" / "hotels")
+    prefect, mlflow, login = read_addresses(up)
+    owner, query = httpx.Client(auth=login, timeout=60), partial(search, prefect, login)
 
     for auth in (None, ("cier", "guess"), ("admin", "password1234")):
         assert httpx.post(f"{prefect}/api/deployments/filter", auth=auth).status_code == 401
@@ -120,16 +131,8 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         "sentiment-cf",
     }
 
-    def run(deployment, status=0, **parameters):
-        start = ["deployment", "run", deployment, "--params", json.dumps(parameters), "--watch"]
-        done = run_command(
-            "prefect", *start, "--watch-interval=1", cwd=tmp_path, HOME=str(tmp_path / "user")
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-
-    run("cier-prepare/prepare", source=" a.csv\n", out="data/hotels\n")
-    assert [path.name for path in (tmp_path / "data").iterdir()] == ["hotels"]
-    run(
+    run_deployment(
+        tmp_path,
         "cier/full-benchmark",
         preset="smoke",
         models=["nrt"],
@@ -144,25 +147,18 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         for stage in ("train", "infer", "score")
     ]
     tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])
-    assert [task["name"] for task in tasks] == [
-        "prepare data/hotels",
-        "validate hotels",
-        "load hotels",
-        "validate hotels",
-        *stages,
-        "report",
-    ]
+    assert [task["name"] for task in tasks] == ["load hotels", "validate hotels", *stages, "report"]
 
-    prepared, parent, *children = mlflow_runs(tmp_path / ".cier")[1]
-    assert prepared.data.metrics["records"] == 60
-    assert prepared.data.params["data_fingerprint"] == children[0].data.params["data_fingerprint"]
+    parent, *children = mlflow_runs(tmp_path / ".cier")[1]
     artifacts = {
         each["key"]: each["data"]
         for each in sorted(query("artifacts"), key=lambda each: each["created"])
     }
     assert f"{mlflow}/#/experiments/1/runs/{parent.info.run_id}" in artifacts["mlflow-run"]
     assert re.search(
-        r"hotels, preset smoke.*\| nrt \| \*?\d\.\d+ ± ", artifacts["results"], re.DOTALL
+        r"hotels \(synthetic data\), preset smoke.*\| nrt \| \*?\d\.\d+ ± ",
+        artifacts["results"],
+        re.DOTALL,
     )
     served = owner.get(
         f"{mlflow}/get-artifact",
@@ -171,12 +167,6 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     assert served.json()["model"] == "nrt"
     assert f"/runs/{parent.info.run_id}/artifacts/report.html" in artifacts["report"]
     assert f"({prefect}/runs/flow-run/" in parent.data.tags["mlflow.note.content"]
-
-    run("cier-prepare/prepare", status=1, source="a.csv", out="data/hotels")
-    log = "\n".join(each["message"] for each in query("logs", sort="TIMESTAMP_DESC", limit=20))
-    assert "Choose another `out`, or add `overwrite`." in log
-    assert "Traceback" not in log
-    assert "--out" not in log
 
     [deployment] = (each for each in query("deployments") if each["name"] == "full-benchmark")
     form = deployment["parameter_openapi_schema"]["properties"]
@@ -190,7 +180,7 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
         {"Origin": "http://a.test:4200", "Host": "a.test:4200"},  # a name that resolves to here
     ):
         assert owner.post(start, json={}, headers=page).status_code == 403
-    assert len(query("flow_runs")) == 3
+    assert len(query("flow_runs")) == 1
 
     assert "already running" in run_command("cier", "up", cwd=tmp_path).stderr
 
@@ -202,6 +192,28 @@ def test_a_deployment_runs_from_a_second_terminal(up, tmp_path):
     files = filter(Path.is_file, tmp_path.rglob("*"))
     assert [path for path in files if login[1].encode() in path.read_bytes()] == []
     assert not (tmp_path / "prefect.toml").exists()
+
+
+@pytest.mark.slow
+def test_a_deployment_prepares_a_dataset_and_explains_a_mistake(up, tmp_path):
+    synthetic_sample(records=60).records.write_csv(tmp_path / "a.csv")
+    prefect, _, login = read_addresses(up)
+    query, prepare = partial(search, prefect, login), "cier-prepare/prepare"
+
+    run_deployment(tmp_path, prepare, source=" a.csv\n", out="data/hotels\n")
+    assert [path.name for path in (tmp_path / "data").iterdir()] == ["hotels"]
+    run_deployment(tmp_path, "cier/full-benchmark", preset="smoke", models=["biases"])
+    tasks = sorted(query("task_runs"), key=lambda task: task["start_time"])
+    assert [task["name"] for task in tasks[:2]] == ["prepare data/hotels", "validate hotels"]
+    prepared, _, job, *_ = mlflow_runs(tmp_path / ".cier")[1]
+    assert prepared.data.metrics["records"] == 60
+    assert prepared.data.params["data_fingerprint"] == job.data.params["data_fingerprint"]
+
+    run_deployment(tmp_path, prepare, status=1, source="a.csv", out="data/hotels")
+    log = "\n".join(each["message"] for each in query("logs", sort="TIMESTAMP_DESC", limit=20))
+    assert "Choose another `out`, or add `overwrite`." in log
+    assert "Traceback" not in log
+    assert "--out" not in log
 
 
 @pytest.mark.slow
