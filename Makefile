@@ -17,8 +17,9 @@ install: .venv/.for-use
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
+# One epoch of the preset's two, so that two slow cores finish within 5 minutes.
 demo: install
-	$(BIN)/cier benchmark --models cier --splits 1 --preset small --summary \
+	$(BIN)/cier benchmark --models cier --splits 1 --preset small --summary --set epochs=1 \
 		--set calibrated_judge=false --set steerability_rows=30 --set ranked_users=5
 
 # Side by side, since mypy alone would leave a core idle for a minute.
